@@ -1,33 +1,79 @@
 """Learn row-level models from private aggregate labels. This module is the whole public API."""
 
+from importlib import import_module
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 if find_spec("pyspark") is None:
     raise ImportError('aggspark needs Spark. Outside a cluster, install the spark extra: pip install "aggspark[spark]"')
 
-from aggspark.analysis.evaluation import evaluate
-from aggspark.analysis.plan import plan
-from aggspark.app.session import local_session
-from aggspark.app.tracking import log_to_mlflow
-from aggspark.bagging.assign import assign_bags
-from aggspark.bagging.group import GroupBags
-from aggspark.bagging.kmeans import KMeansBags
-from aggspark.bagging.label import LabelBags
-from aggspark.bagging.projection import ProjectionBags
-from aggspark.bagging.random import RandomBags
-from aggspark.bagging.sorted import SortedBags
-from aggspark.core.errors import AggsparkError, AggsparkWarning
-from aggspark.features.columns import Features, Label
-from aggspark.fitting.estimator import BagEstimator
-from aggspark.fitting.fit import fit
-from aggspark.fitting.model import Model
-from aggspark.fitting.proportions.options import AMM, LMM, InvCal, RadoBoost
-from aggspark.privacy.terms import Budget, Privacy
-from aggspark.releases.imports import import_aggregates
-from aggspark.releases.publish import publish
-from aggspark.releases.release import Release
-from aggspark.releases.reports import Report
-from aggspark.releases.store import Store
+# Names are imported on first use. Spark's workers import this package too, and need little of it.
+_HOMES = {
+    "evaluate": "analysis.evaluation",
+    "plan": "analysis.plan",
+    "local_session": "app.session",
+    "log_to_mlflow": "app.tracking",
+    "assign_bags": "bagging.assign",
+    "GroupBags": "bagging.group",
+    "KMeansBags": "bagging.kmeans",
+    "LabelBags": "bagging.label",
+    "ProjectionBags": "bagging.projection",
+    "RandomBags": "bagging.random",
+    "SortedBags": "bagging.sorted",
+    "AggsparkError": "core.errors",
+    "AggsparkWarning": "core.errors",
+    "Features": "features.columns",
+    "Label": "features.columns",
+    "BagEstimator": "fitting.estimator",
+    "fit": "fitting.fit",
+    "Model": "fitting.model",
+    "AMM": "fitting.proportions.options",
+    "LMM": "fitting.proportions.options",
+    "InvCal": "fitting.proportions.options",
+    "RadoBoost": "fitting.proportions.options",
+    "Budget": "privacy.terms",
+    "Privacy": "privacy.terms",
+    "import_aggregates": "releases.imports",
+    "publish": "releases.publish",
+    "Release": "releases.release",
+    "Report": "releases.reports",
+    "Store": "releases.store",
+}
+
+if TYPE_CHECKING:
+    from aggspark.analysis.evaluation import evaluate
+    from aggspark.analysis.plan import plan
+    from aggspark.app.session import local_session
+    from aggspark.app.tracking import log_to_mlflow
+    from aggspark.bagging.assign import assign_bags
+    from aggspark.bagging.group import GroupBags
+    from aggspark.bagging.kmeans import KMeansBags
+    from aggspark.bagging.label import LabelBags
+    from aggspark.bagging.projection import ProjectionBags
+    from aggspark.bagging.random import RandomBags
+    from aggspark.bagging.sorted import SortedBags
+    from aggspark.core.errors import AggsparkError, AggsparkWarning
+    from aggspark.features.columns import Features, Label
+    from aggspark.fitting.estimator import BagEstimator
+    from aggspark.fitting.fit import fit
+    from aggspark.fitting.model import Model
+    from aggspark.fitting.proportions.options import AMM, LMM, InvCal, RadoBoost
+    from aggspark.privacy.terms import Budget, Privacy
+    from aggspark.releases.imports import import_aggregates
+    from aggspark.releases.publish import publish
+    from aggspark.releases.release import Release
+    from aggspark.releases.reports import Report
+    from aggspark.releases.store import Store
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'aggspark' has no attribute {name!r}")
+        return getattr(import_module(f"aggspark.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AMM",

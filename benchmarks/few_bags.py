@@ -29,8 +29,8 @@ from aggspark.fitting.families import BINOMIAL
 from aggspark.fitting.inputs import Inputs
 from aggspark.fitting.problem import Problem
 from aggspark.fitting.proportions.bag_table import BagTable
-from aggspark.fitting.proportions.family import fit_amm, fit_mean_map
 from aggspark.fitting.proportions.invcal import fit_invcal
+from aggspark.fitting.proportions.refitting import fit_amm, fit_mean_map
 from benchmarks import datasets
 from benchmarks.datasets import Dataset
 from benchmarks.in_memory import Bagged, Rows

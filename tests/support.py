@@ -13,7 +13,6 @@ import aggspark as ag
 QUICK = {
     "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
     "spark.sql.shuffle.partitions": "2",
-    "spark.sql.codegen.cache.maxEntries": "2000",
 }
 
 

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from aggspark.core.arrow import from_lists, vector
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
+from aggspark.core.workers import map_batches
 from aggspark.features.columns import Label
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Matrix
@@ -39,6 +40,7 @@ def evaluate(
     if not isinstance(model, Model):
         raise AggsparkError(f"evaluate takes a Model first, not {type(model).__name__}. Get one from fit.")
     if isinstance(data, Release):
+        _warn_of_release(model, data, label is None, rows)
         return _on_release(model, data, rows)
     require_frame(data, "The data to evaluate on")
     trained = model._fitted.label
@@ -106,10 +108,22 @@ def _ranking(scored: DataFrame, rows: int) -> dict[str, float]:
     }
 
 
+def _warn_of_release(model: Model, release: Release, same_label: bool, rows: DataFrame | None) -> None:
+    fitted, facts, doubts = model._fitted, release._facts, []
+    if release.name in fitted.releases:
+        doubts.append(
+            f'The model was fitted from release "{release.name}", so these metrics flatter it. Use another one.'
+        )
+    ours, theirs = fitted.label._meaning(), facts.label._meaning()
+    if same_label and ours != theirs:
+        doubts.append(f'The model predicts "{ours}", but the release holds "{theirs}". If that is meant, pass label=.')
+    if facts.members == "ids" and rows is None and fitted.family != "gaussian" and facts.largest_bag > 1:
+        doubts.append("Without its members' features, a bag is predicted at its centroid, which is biased. Pass rows=.")
+    for doubt in doubts:
+        warnings.warn(doubt, AggsparkWarning, stacklevel=3)
+
+
 def _on_release(model: Model, release: Release, rows: DataFrame | None) -> dict[str, float]:
-    if release.name in model._fitted.releases:
-        message = f'The model was fitted from release "{release.name}", so these metrics flatter it. Use another one.'
-        warnings.warn(message, AggsparkWarning, stacklevel=3)
     size, label, prediction = F.col("size"), F.col("label"), F.col("prediction")
     squares, noise, calibration = (
         bag_predictions(model, release, rows)
@@ -152,7 +166,7 @@ def bag_predictions(model: Model, release: Release, rows: DataFrame | None = Non
             )
 
     source = release.bags.select("bag_id", "centroid") if from_centroids else release._encoded_members(rows)
-    predictions = source.mapInArrow(predict, "bag_id long, prediction double")
+    predictions = map_batches(source, predict, "bag_id long, prediction double")
     means = predictions.groupBy("bag_id").agg(F.avg("prediction").alias("prediction"))
     return release.bags.drop("centroid").join(means, "bag_id", "inner")
 

@@ -14,7 +14,7 @@ from aggspark.analysis.designs import BagDesign
 from aggspark.features.matrix import Floats
 from aggspark.fitting.families import BINOMIAL, GAUSSIAN, POISSON, Family
 from aggspark.fitting.glm import OVERDISPERSION, PREFERRED_L2
-from aggspark.fitting.tuning import DEFAULT_L2, MIN_BAGS
+from aggspark.fitting.tuning import DEFAULT_L2, MIN_BAGS, MOST_SHRINKAGE
 
 _TUNING_COST = 4
 """Choosing l2 from the bags costs about as much as this many more coefficients, in so far as they are shrunk.
@@ -75,7 +75,7 @@ def bag_error(belief: Belief, design: BagDesign, noise: float) -> float:
     if design.bags < MIN_BAGS:
         l2 = DEFAULT_L2
     elif linked and design.min_size > 1:
-        l2 = max(l2, min(PREFERRED_L2, 0.1 * float(hessian.mean())))
+        l2 = max(l2, min(PREFERRED_L2, MOST_SHRINKAGE * float(hessian.mean())))
     errors = (unit * hessian + l2**2 * belief.prior) / (hessian + l2) ** 2
     if design.bags >= MIN_BAGS:
         shrunk = l2 / (hessian + l2)

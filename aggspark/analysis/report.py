@@ -112,7 +112,9 @@ def _coefficients(model: Model) -> dict[str, Any]:
     shown = np.argsort(-np.abs(values * scale), kind="stable")[:MAX_COEFFICIENTS]
     ends = np.column_stack([values - margins, values, values + margins])[shown]
     effects = ends * scale[shown, None]
-    low, high = effects.min(initial=0), effects.max(initial=0)
+    finite = effects[np.isfinite(effects)]
+    low, high = finite.min(initial=0), finite.max(initial=0)
+    effects = effects.clip(low, high)
     span, names = (high - low) or 1.0, encoding.feature_names()
     coefficients = [
         _Coefficient(names[i], end[1], (end[0], end[2]) if fitted.standard_errors else None, list(places))

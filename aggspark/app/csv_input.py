@@ -72,8 +72,11 @@ def read_csv(spark: SparkSession, path: str, spec: Input, text: Collection[str])
     options.pop("inferschema", None)
 
     first = spark.read.options(**options).csv(path)
-    written = [value or "" for row in first.head(1) for value in row][: sum(c.startswith("_c") for c in first.columns)]
-    partitions = first.columns[len(written) :]
+    width = sum(name.startswith("_c") for name in first.columns)
+    written, *below = [[value or "" for value in row[:width]] for row in first.head(3)] or [[]]
+    partitions = first.columns[width:]
+    if header and not spec.columns and _groups_above_names(written, below):
+        raise AggsparkError(f'The column names of "{spec.path}" seem to be on its second line. Delete the first.')
     names = _names(spec, written, header)
     columns = [f"__{index}" for index in range(len(names))]
     schema = T.StructType([T.StructField(name, T.StringType()) for name in (*columns, "__malformed")])
@@ -98,6 +101,14 @@ def read_csv(spark: SparkSession, path: str, spec: Input, text: Collection[str])
         if kind or not name.startswith("_c")  # A separator at the end of each line makes an empty, unnamed column.
     ]
     return lines.where(~F.col("__header")).select(*typed, *map(column, partitions))
+
+
+def _groups_above_names(first: list[str], below: list[list[str]]) -> bool:
+    """Whether the first line has gaps, the second has a word in every column, and numbers start on the third."""
+    if len(below) < 2 or all(first) or sum(map(bool, first)) < 2:
+        return False
+    second, third = ([bool(re.fullmatch(_PATTERNS["double"], value)) for value in line] for line in below)
+    return all(below[0]) and not any(second) and any(third)
 
 
 def _names(spec: Input, written: list[str], header: bool) -> list[str]:

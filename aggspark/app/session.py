@@ -83,6 +83,12 @@ def local_settings() -> dict[str, str]:
         "spark.ui.showConsoleProgress": "false",
         # Delta's and Spark's defaults suit a cluster, and make each small commit several times slower here.
         "spark.databricks.delta.snapshotPartitions": "1",
+        # One publish generates more than the default 100 classes, so each would compile them all again.
+        "spark.sql.codegen.cache.maxEntries": "2000",
+        # Shuffled blobs reach Python faster in batches that fit the processor's cache.
+        "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
+        # A release is one partition of its tables, so sorting its rows by partition is wasted.
+        "spark.sql.maxConcurrentOutputFileWriters": "2",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
     }
 

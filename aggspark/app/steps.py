@@ -194,9 +194,7 @@ class Steps:
     def store(self) -> Store:
         spec = self.job.release
         needed(spec.store or spec.schema_name, "release.store or release.schema")
-        store = Store(self.spark, spec.store, spec.schema_name, spec.work)
-        store._unrecorded_budget = spec.budget
-        return store
+        return Store(self.spark, spec.store, spec.schema_name, spec.work)._with_pending_budget(spec.budget)
 
     @cached_property
     def release(self) -> Release:

@@ -4,21 +4,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.bagging.keys import count_rows, id_text, keep_per_unit, keyed_by_content, keyed_by_id
 from aggspark.bagging.strategy import Bagging
+from aggspark.core.arrow import Arrow, vector
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import as_text, find_scalar
+from aggspark.core.workers import map_batches
 from aggspark.features.columns import Features, Label
 from aggspark.features.encoding import Encoding
-from aggspark.features.survey import check_features, has_fault, survey, with_scaling
+from aggspark.features.survey import check_features, has_fault, is_huge, may_be_huge, survey, with_scaling
 
 SAMPLE_ROWS = 1 << 16
 SAMPLE_VALUES = 1 << 22
 MAX_BAG_VALUES = 1 << 23
+
+_LOW_BITS = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Reading:
         fault = has_fault(df, encoding)
         for name in columns.keys() & {"label", "unit"}:
             fault |= columns[name].isNull()
-        rows = self._keyed(encoding.encode(guided, fault=fault, **columns))
+        rows = self._keyed(encoding.encode(guided, fault=fault, suspect=may_be_huge(df, encoding), **columns))
         if self.unit:
             # The check has to see every row, or a bad one would be refused under some seeds only.
             self._explain_faults(df, encoding)
@@ -69,10 +72,10 @@ class Reading:
             count = rows.count()
             self._require_rows(count)
         sample = self._sample(rows, count, encoding)
-        if pc.any(sample["fault"]).as_py():
+        if len(_faulty(sample, encoding)):
             self._explain_faults(df, encoding)
             raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
-        return Source(rows.drop("fault", "twin"), count, with_scaling(encoding, sample), sample)
+        return Source(rows.drop("fault", "suspect", "twin"), count, with_scaling(encoding, sample), sample)
 
     def _columns(self, df: DataFrame) -> tuple[DataFrame, dict[str, Column]]:
         guided, guide = self.bagging.guide(df)
@@ -97,14 +100,25 @@ class Reading:
     def _sample(self, rows: DataFrame, count: int, encoding: Encoding) -> pa.Table:
         """One scan takes the sample and finds out whether any row is faulty."""
         wanted = min(SAMPLE_ROWS, SAMPLE_VALUES // max(encoding.values_per_row, 1))
-        chosen = F.col("key").bitwiseAND(2**32 - 1) < (wanted << 32) // count
+        threshold = (wanted << 32) // count
         names = {"key", "tie", "numeric", "slots", "guide", "fault", *(["label"] if self.sample_labels else [])}
-        picked = rows.where(chosen | F.col("fault")).select(*(name for name in rows.columns if name in names))
-        return (
-            picked.mapInArrow(_until_fault, picked.schema)
-            .toArrow()
-            .sort_by([("key", "ascending"), ("tie", "ascending")])
-        )
+        kept = [name for name in rows.columns if name in names]
+
+        def until_fault(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            """Keeps the driver's share bounded, however many rows are faulty or suspect."""
+            for batch in batches:
+                if len(faulty := _faulty(batch, encoding)):
+                    yield faulty
+                    return
+                yield batch.filter(vector(batch, "key") & _LOW_BITS < threshold)
+
+        if count <= wanted:
+            picked = rows.select(*kept)
+        else:
+            chosen = F.col("key").bitwiseAND(_LOW_BITS) < threshold
+            picked = rows.where(chosen | F.col("fault") | F.col("suspect")).select(*kept)
+            picked = map_batches(picked, until_fault, picked.schema)
+        return picked.toArrow().sort_by([("key", "ascending"), ("tie", "ascending")])
 
     def _require_rows(self, count: int) -> None:
         if count == 0:
@@ -123,10 +137,7 @@ class Reading:
             raise AggsparkError(f'Unit column "{self.unit[0]}" has {nulls:,} null values. Fill or filter those rows.')
 
 
-def _until_fault(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Keeps the driver's share bounded when every row is faulty."""
-    for batch in batches:
-        if pc.any(batch["fault"]).as_py():
-            yield batch.filter(batch["fault"]).slice(0, 1)
-            return
-        yield batch
+def _faulty(rows: Arrow, encoding: Encoding) -> Arrow:
+    """One faulty row, or none. Arrays of the wrong length come first, since they make no matrix."""
+    found = rows.filter(rows["fault"])
+    return (found if len(found) else rows.filter(is_huge(rows, encoding))).slice(0, 1)

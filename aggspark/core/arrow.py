@@ -4,7 +4,8 @@ Spark converts Arrow data one value at a time. Packing many rows into one binary
 into the JVM, a shuffle or a file at the speed of a memory copy.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,14 +17,20 @@ Arrow: TypeAlias = pa.Table | pa.RecordBatch
 BLOB_BYTES = 1 << 20
 
 
-def pack(table: Arrow) -> bytes:
+def pack(table: Arrow) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write(table)
-    return sink.getvalue().to_pybytes()
+    return sink.getvalue()
 
 
-def pack_in_pieces(table: Arrow) -> Iterator[bytes]:
+def one_blob(blob: bytes | pa.Buffer) -> pa.BinaryArray:
+    """A column of one value, without the copy that `pa.array` makes."""
+    offsets = pa.py_buffer(np.array([0, len(blob)], np.int32))
+    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(blob)])
+
+
+def pack_in_pieces(table: Arrow) -> Iterator[pa.Buffer]:
     """Blobs of about `BLOB_BYTES`, which keeps the JVM's buffers small."""
     rows = max(1, table.num_rows * BLOB_BYTES // max(table.nbytes, 1))
     return (pack(table.slice(start, rows)) for start in range(0, table.num_rows, rows))
@@ -36,6 +43,22 @@ def unpack(blob: bytes | pa.Buffer) -> pa.Table:
 def blobs(batches: Iterable[pa.RecordBatch], column: str) -> Iterator[pa.Buffer]:
     """The values of a binary column, without copying them."""
     return (value.as_buffer() for batch in batches for value in batch[column])
+
+
+def regrouped(batches: Iterable[pa.RecordBatch], limit: int, size: Callable[[Arrow], int] = len) -> Iterator[pa.Table]:
+    """The batches as tables whose `size` is about `limit`, and a last, smaller one."""
+    held: list[pa.RecordBatch] = []
+    room = float(limit)
+    for batch in filter(len, batches):
+        each = max(size(batch) / len(batch), 1)
+        while len(batch) * each >= room:
+            rows = math.ceil(room / each)
+            yield pa.Table.from_batches([*held, batch.slice(0, rows)])
+            held, room, batch = [], limit, batch.slice(rows)
+        held.append(batch)
+        room -= len(batch) * each
+    if room < limit:
+        yield pa.Table.from_batches(held)
 
 
 def vector(table: Arrow, column: str) -> NDArray[Any]:

@@ -84,6 +84,13 @@ def is_finite(number: Column) -> Column:
     return F.coalesce(F.abs(number) < float("inf"), F.lit(False))
 
 
+def total(terms: list[Column]) -> Column:
+    """A balanced sum: a chain of thousands overflows the stack of Spark's analyser."""
+    while len(terms) > 1:
+        terms = [sum(terms[i + 1 : i + 2], terms[i]) for i in range(0, len(terms), 2)]
+    return terms[0]
+
+
 @contextmanager
 def cached(df: DataFrame) -> Iterator[DataFrame]:
     """`df`, cached for the length of the block if the session allows it. Serverless sessions may not."""

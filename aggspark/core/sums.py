@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 
-from aggspark.core.arrow import blobs
+from aggspark.core.arrow import blobs, one_blob
+from aggspark.core.workers import map_batches
 
-Sums = dict[str, NDArray[Any]]
-"""Named arrays that add up. A name that starts with `min_` or `max_` keeps the extreme instead."""
+Sums = dict[str, Any]
+"""Named numbers and arrays that add up. A name that starts with `min_` or `max_` keeps the extreme instead."""
 
 FAN_IN = 16
 
@@ -28,7 +28,7 @@ def add_up(parts: Iterable[Sums]) -> Sums:
 
 def dump_sums(sums: Sums) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, **sums)  # type: ignore[arg-type]
+    np.savez(buffer, **sums)
     return buffer.getvalue()
 
 
@@ -47,9 +47,9 @@ def sum_over(
 
     def total(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if sums := add_up(parts(batches)):
-            yield pa.record_batch({"sums": pa.array([dump_sums(sums)], pa.binary())})
+            yield pa.record_batch({"sums": one_blob(dump_sums(sums))})
 
-    totals = df.mapInArrow(total, "sums binary")
+    totals = map_batches(df, total, "sums binary")
     if many:
         return sum_over(totals.repartition(fan_in), stored_sums)
     return add_up(stored_sums(iter(totals.toArrow().to_batches())))

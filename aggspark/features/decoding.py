@@ -3,7 +3,7 @@
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from aggspark.features.encoding import JOINER, MISSING, Encoding, NumericTerm, text_array
+from aggspark.features.encoding import JOINER, MISSING, Encoding, NumericTerm, constant_array
 
 
 def decoded_columns(encoding: Encoding) -> dict[str, Column]:
@@ -16,7 +16,7 @@ def decoded_columns(encoding: Encoding) -> dict[str, Column]:
         return {**columns, "hashed_slots": F.col("slots")}
     first = 0
     for index, category in enumerate(encoding.categorical):
-        text = F.get(text_array(category.values), F.col("slots")[index] - first)
+        text = F.get(constant_array(category.values), F.col("slots")[index] - first)
         parts = F.split(text, JOINER, len(category.columns))
         for position, (name, dtype) in enumerate(zip(category.columns, category.dtypes, strict=True)):
             columns.setdefault(name, from_text(F.nullif(parts[position], F.lit(MISSING)), dtype))

@@ -5,6 +5,7 @@ In Spark, an encoded row is two arrays: `numeric`, in the input's units with nul
 """
 
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -57,6 +58,12 @@ class CategoricalTerm(Stored):
     def salt(self) -> str:
         """Hashed before the value, so that equal values of different terms fall apart."""
         return JOINER.join(self.columns).lower()
+
+    def places(self) -> dict[str, int]:
+        """Each value's place in `values`, under both ways of writing its accents (see `composed`)."""
+        exact = {value: place for place, value in enumerate(self.values)}
+        accented = [value for value in self.values if not value.isascii()]
+        return {unicodedata.normalize(form, v): exact[v] for v in accented for form in ("NFC", "NFD")} | exact
 
     def names(self) -> Iterator[str]:
         for value in self.values:
@@ -148,13 +155,15 @@ class Encoding(Stored):
             return df, [F.pmod(F.xxhash64(F.lit(t.salt), t.text(df)), F.lit(self.hash_size)) for t in self.categorical]
         joined, slots, first = df, [], 0
         for term in self.categorical:
-            if len(term.values) <= _SEARCHED_LEVELS:
-                position = F.array_position(text_array(term.values), term.text(df))
-                slots.append(F.coalesce(F.nullif(position, F.lit(0)) + (first - 1), F.lit(-1)))
+            places = term.places()
+            texts, numbers = list(places), [first + place for place in places.values()]
+            if len(texts) <= _SEARCHED_LEVELS:
+                position = F.array_position(constant_array(texts), term.text(df))
+                slots.append(constant_array([-1, *numbers], "int")[position.cast("int")])
             else:
                 # Numbered by place, since `df` may already be joined to the lists of another encoding.
                 text, slot = (f"__aggspark_{part}_{len(joined.columns)}" for part in ("text", "slot"))
-                lookup = pa.table({text: term.values, slot: np.arange(first, first + len(term.values))})
+                lookup = pa.table({text: texts, slot: numbers})
                 joined = joined.join(
                     F.broadcast(df.sparkSession.createDataFrame(lookup)), term.text(df) == F.col(text), "left"
                 )
@@ -174,9 +183,17 @@ def take_rows(table: pa.Table, order: Ints) -> pa.Table:
     return pa.table(columns)
 
 
-def text_array(values: Sequence[str]) -> Column:
-    """A constant array. One JSON literal reaches the JVM far faster than a literal for each value."""
-    return F.from_json(F.lit(json.dumps(list(values))), "array<string>")
+def composed(text: str) -> str:
+    """Text with "é" as one character (NFC), if it was saved as "e" and an accent (NFD), as macOS may.
+
+    Spark cannot normalise, so rows are matched to these two spellings. Text that mixes them is left as it is.
+    """
+    return unicodedata.normalize("NFC", text) if unicodedata.is_normalized("NFD", text) else text
+
+
+def constant_array(values: Sequence[str | int], dtype: str = "string") -> Column:
+    """One JSON literal reaches the JVM far faster than a literal for each value."""
+    return F.from_json(F.lit(json.dumps(list(values))), f"array<{dtype}>")
 
 
 def as_array(field: T.StructField) -> Column:

@@ -51,7 +51,9 @@ class Matrix:
 
     def standardised(self, centre: Floats, scale: Floats) -> "Matrix":
         """The dense columns centred and scaled. Indicators stay as they are, and so stay sparse."""
-        return replace(self, numeric=(self.numeric - centre) / scale)
+        numeric = self.numeric - centre
+        numeric /= scale
+        return replace(self, numeric=numeric)
 
     def dense(self) -> Floats:
         return np.hstack([self.numeric, self.indicators.toarray()]) if self.levels else self.numeric

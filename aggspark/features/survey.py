@@ -3,16 +3,17 @@
 from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from aggspark.core.arrow import Arrow, from_lists
 from aggspark.core.errors import AggsparkError
-from aggspark.core.frames import NUMBERS, SCALARS, as_number, column, find, find_scalar
+from aggspark.core.frames import NUMBERS, SCALARS, as_number, column, find, find_scalar, total
 from aggspark.features.categories import number_remedy, refuse_false_category, warn_of_twins
 from aggspark.features.columns import Features
-from aggspark.features.encoding import CategoricalTerm, Encoding, NumericTerm, as_array
+from aggspark.features.encoding import CategoricalTerm, Encoding, NumericTerm, as_array, composed
 from aggspark.features.matrix import MAX_DENSE_WIDTH
 
 MAX_CATEGORIES = 1 << 18
@@ -56,15 +57,24 @@ def with_scaling(encoding: Encoding, sample: Arrow) -> Encoding:
 
 
 def has_fault(df: DataFrame, encoding: Encoding) -> Column:
-    """True for a row that `check_features` would refuse."""
-    # A test for each column makes Spark generate a method too large for the JVM to compile, and the scan five
-    # times slower. So floats are tested as one array, and the other scalars, which cannot be faulty, not at all.
+    """True for a row whose text or arrays `check_features` would refuse. For floats, see `may_be_huge`."""
+    terms = [term for term in encoding.numeric if not isinstance(find(df, term.column, "Feature").dataType, NUMBERS)]
+    return F.greatest(F.lit(False), F.lit(False), *(_fault(df, term) for term in terms))
+
+
+def may_be_huge(df: DataFrame, encoding: Encoding) -> Column:
+    """True for every row with a float past `MAX_MAGNITUDE`, and for a few others, which `is_huge` then clears.
+
+    An exact test of each column would generate so much code that the scan takes twice as long, or more.
+    """
     fields = [find(df, term.column, "Feature") for term in encoding.numeric]
-    floats = [as_number(field) for field in fields if isinstance(field.dataType, T.DoubleType | T.FloatType)]
-    others = [
-        _fault(df, t) for t, f in zip(encoding.numeric, fields, strict=True) if not isinstance(f.dataType, NUMBERS)
-    ]
-    return F.greatest(F.lit(False), _any_huge(F.array(*floats).cast("array<double>")), *others)
+    floats = [column(field.name) for field in fields if isinstance(field.dataType, T.DoubleType | T.FloatType)]
+    return total([F.lit(0.0), *(F.coalesce(F.abs(value), F.lit(0.0)) for value in floats)]) > MAX_MAGNITUDE
+
+
+def is_huge(rows: Arrow, encoding: Encoding) -> NDArray[np.bool_]:
+    """Which encoded rows hold a number past `MAX_MAGNITUDE`."""
+    return (np.abs(from_lists(rows, "numeric", encoding.numbers)) > MAX_MAGNITUDE).any(axis=1)
 
 
 def _any_huge(values: Column) -> Column:
@@ -130,7 +140,8 @@ def _with_values(
         return ()
     pairs = df.select(F.posexplode(F.array(*(term.text(df) for term in terms))).alias("term", "value")).distinct()
     found = pairs.limit(MAX_CATEGORIES + 1).toArrow().to_pandas().groupby("term")["value"].agg(list)
-    listed = tuple(term.model_copy(update={"values": tuple(sorted(found.get(i, ())))}) for i, term in enumerate(terms))
+    values = [tuple(sorted(set(map(composed, found.get(i, ()))))) for i in range(len(terms))]
+    listed = tuple(term.model_copy(update={"values": each}) for term, each in zip(terms, values, strict=True))
     for term in listed:
         if term.columns[0] in guessed:
             refuse_false_category(term)
@@ -138,7 +149,7 @@ def _with_values(
     longest = max(listed, key=lambda term: len(term.values))
     name, count = " × ".join(longest.columns), len(longest.values)
     remedy = "Hash the categories with Features(hash_size=2**18), or leave the column out."
-    if sum(len(term.values) for term in listed) > MAX_CATEGORIES:
+    if sum(map(len, found)) > MAX_CATEGORIES:
         raise AggsparkError(f'There are over {MAX_CATEGORIES:,} categories, most of them in "{name}". {remedy}')
     if rows >= _ID_LIKE_FROM and count > 0.9 * rows:
         raise AggsparkError(f'Feature "{name}" looks like an id: {count:,} categories in {rows:,} rows. {remedy}')

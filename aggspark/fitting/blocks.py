@@ -7,16 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from aggspark.core.sums import add_up
+from aggspark.core.sums import Sums, add_up
 from aggspark.features.matrix import Floats, Ints, Matrix
 
 FOLDS = 10
 SPLIT_ROWS = 50_000
 """A bag with more rows than this is spread over several blocks."""
 BLOCK_VALUES = 1_000_000
-
-Sums = dict[str, Any]
-"""Numbers and arrays by name. Blocks need not all return the same names."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """`method="auto"`: the loss that suits how the bags were made."""
 
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.fitting import attenuation
@@ -11,32 +14,41 @@ _NEARLY_RANDOM = 1.1
 """Where bags keep under this multiple of what random bags keep of a label, sorting left too little bias to mend."""
 
 
-def choose_method(inputs: Inputs, problem: Problem) -> tuple[str, str]:
-    """The method, and the reason for it. For bags sorted on noised labels, also corrects the labels of `inputs`."""
+class Choice(NamedTuple):
+    method: str
+    reason: str
+    corrected: list[DataFrame] | None = None
+    """Each release's bags with the labels to fit instead, for bags that were sorted on noised labels."""
+
+
+def choose_method(inputs: Inputs, problem: Problem) -> Choice:
     linear, aggregates = problem.family is GAUSSIAN, inputs.aggregates
     if aggregates == {"mean_operator"}:
-        return "mean_operator", "the release holds the likelihood's one sum over labels"
+        return Choice("mean_operator", "the release holds the likelihood's one sum over labels")
     if aggregates == {"rados"}:
         if linear or inputs.has_members:
-            return "mean_operator", "the mean of the rados estimates the likelihood's one sum over labels"
-        return "radoboost", "the release holds rados, and no members to complete a likelihood"
+            return Choice("mean_operator", "the mean of the rados estimates the likelihood's one sum over labels")
+        return Choice("radoboost", "the release holds rados, and no members to complete a likelihood")
     by_label = all(manifest.strategy == "label" for manifest in inputs.manifests) and inputs.largest_bag > 1
     if by_label and (inputs.has_members or (linear and inputs.stores("gram"))):
         if not any(manifest.row_noise_variance for manifest in inputs.manifests):
-            return "instance", "bags sorted on the label give each row nearly its own label"
-        if _stretch_labels(inputs, problem):
-            return "instance", "the bags were sorted on noised labels, and their labels are stretched to allow for that"
+            return Choice("instance", "bags sorted on the label give each row nearly its own label")
+        if corrected := _stretched_bags(inputs, problem):
+            reason = "the bags were sorted on noised labels, and their labels are stretched to allow for that"
+            return Choice("instance", reason, corrected)
         if aggregates == {"mean"}:
-            return "bag", "the bags were sorted on labels so noisy that they are nearly random"
+            return Choice("bag", "the bags were sorted on labels so noisy that they are nearly random")
     if not inputs.has_members and inputs.has_centroids and not (linear and aggregates == {"mean"}):
-        return "aggregate", "without members, centroids are all there is to fit on"
+        return Choice("aggregate", "without members, centroids are all there is to fit on")
     if aggregates == {"sample"} and not problem.wide and not inputs.has_split_bags and inputs.largest_bag > 1:
-        return "em", "each label is from one row of its bag, and the members show which rows could have given it"
-    return "bag", "a bag's label estimates the mean prediction over its rows"
+        return Choice(
+            "em", "each label is from one row of its bag, and the members show which rows could have given it"
+        )
+    return Choice("bag", "a bag's label estimates the mean prediction over its rows")
 
 
-def _stretch_labels(inputs: Inputs, problem: Problem) -> bool:
-    """Undo the attenuation in each release's bag labels, unless the sorting did next to nothing. Says which."""
+def _stretched_bags(inputs: Inputs, problem: Problem) -> list[DataFrame] | None:
+    """Each release's bags with the attenuation of their labels undone, unless the sorting did next to nothing."""
     frames, kept = [], []
     for release, bags in zip(inputs.releases, inputs.bag_frames, strict=True):
         facts, (total, rows) = release._facts, label_total(release)
@@ -56,7 +68,4 @@ def _stretch_labels(inputs: Inputs, problem: Problem) -> bool:
         noise = F.col("noise_variance") / slope**2 + max(spread / slope**2 - variance, 0.0)
         frames.append(bags.withColumns({"label": mean + deviation / slope, "noise_variance": noise}))
         kept.append(slope * size)
-    if max(kept) < _NEARLY_RANDOM:
-        return False
-    inputs.bag_frames = frames
-    return True
+    return frames if max(kept) >= _NEARLY_RANDOM else None

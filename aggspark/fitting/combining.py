@@ -8,7 +8,7 @@ from scipy import sparse
 
 from aggspark.core.arrow import Arrow, from_lists
 from aggspark.core.errors import AggsparkError
-from aggspark.features.encoding import Encoding
+from aggspark.features.encoding import Encoding, NumericTerm
 from aggspark.features.matrix import Ints, Matrix
 from aggspark.releases.manifest import Manifest
 
@@ -31,8 +31,9 @@ def common_encoding(manifests: list[Manifest]) -> Encoding:
     scales = np.array([np.array(encoding.scale)[order] for encoding, order in zip(encodings, orders, strict=True)])
     shares = np.array([manifest.rows for manifest in manifests]) / sum(manifest.rows for manifest in manifests)
     centre = centres[-1] + shares @ (centres - centres[-1])
-    # A scale of exactly 1 stands for a constant.
-    scale = np.sqrt(shares @ (np.where(scales == 1, 0, scales) ** 2 + (centres - centre) ** 2))
+    # A scale of exactly 1 stands for a constant, but may also be that of a column that came standardised.
+    spreads = np.where((scales == 1) & (scales != 1).any(axis=0), 0, scales)
+    scale = np.sqrt(shares @ (spreads**2 + (centres - centre) ** 2))
     return Encoding(
         numeric=last.encoding.numeric,
         categorical=tuple(terms),
@@ -103,15 +104,18 @@ def _positions(keys: list[tuple[str, object]], among: list[tuple[str, object]]) 
     return np.array([position[key] for key in keys], np.int64)
 
 
+def _shape(term: NumericTerm) -> str:
+    unit = " in days" if term.dtype == "date" else " in seconds" if term.dtype.startswith("timestamp") else ""
+    return term.column.lower() + (f"[{term.length}]" if term.length else unit)
+
+
 def _check_compatible(first: Manifest, second: Manifest) -> None:
     def facts(manifest: Manifest) -> dict[str, object]:
-        encoding, label = manifest.encoding, manifest.label
+        encoding = manifest.encoding
         return {
-            "labels": label.column.lower() + ("" if label.positive is None else f" = {label.positive}"),
+            "labels": manifest.label._meaning(),
             "kinds": "bags" if manifest.bags else manifest.aggregate,
-            "numeric features": sorted(
-                term.column.lower() + (f"[{term.length}]" if term.length else "") for term in encoding.numeric
-            ),
+            "numeric features": sorted(map(_shape, encoding.numeric)),
             "categorical features": sorted(" × ".join(term.columns).lower() for term in encoding.categorical),
             "hash sizes": encoding.hash_size,
         }

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from aggspark.core.sums import add_up
+from aggspark.core.sums import Sums, add_up
 from aggspark.features.matrix import Floats, grouping
-from aggspark.fitting.blocks import Block, Blocks, Sums
+from aggspark.fitting.blocks import Block, Blocks
 from aggspark.fitting.losses import QuasiLoss, estimate_dispersion, few_bags, residual_sums
 from aggspark.fitting.problem import Problem, Solution
 from aggspark.fitting.quadratic import Ridge
@@ -25,6 +25,7 @@ def fit_em(problem: Problem, members: Blocks, start: Solution) -> Solution:
     """
     loss, theta, l2 = QuasiLoss(problem.family, start.dispersion or 1.0), start.theta, start.l2
     mixer, converged, passes = _Mixer(), False, 0
+    least = 1e-16 * loss.dispersion  # An exact fit leaves only rounding errors, and those never settle.
     while passes < MAX_PASSES and not converged:
         sums = members.sum(partial(_expectation, loss, theta))
         passes, dispersion = passes + 1, loss.dispersion
@@ -36,7 +37,7 @@ def fit_em(problem: Problem, members: Blocks, start: Solution) -> Solution:
         ridge = Ridge(problem, sums["hessian"])
         step = ridge.step(theta, sums["gradient"], penalty)
         if problem.family.has_dispersion:
-            loss = replace(loss, dispersion=estimate_dispersion(sums, float(ridge.freedom(penalty))))
+            loss = replace(loss, dispersion=max(estimate_dispersion(sums, float(ridge.freedom(penalty))), least))
         drift = abs(loss.dispersion - dispersion) / (dispersion + noise)
         converged = step @ sums["hessian"] @ step <= _TOLERANCE * dispersion and drift <= 1e-3
         theta = theta + step if converged or drift > 0.01 else mixer.next(theta, step, sums["hessian"])

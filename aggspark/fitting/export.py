@@ -44,6 +44,10 @@ class Encoder(TransformerMixin, _Fitted):
         encoding = self.encoding
         if not isinstance(X, pd.DataFrame) and not encoding.categorical:
             numeric, slots = np.asarray(X, float), []
+            if numeric.shape[1:] != (encoding.numbers,):
+                raise AggsparkError(
+                    f"The model takes rows of {encoding.numbers} values, not the shape {numeric.shape}."
+                )
         else:
             frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=encoding.columns)
             frame = frame.rename(columns=lambda name: str(name).lower())
@@ -69,7 +73,7 @@ class Encoder(TransformerMixin, _Fitted):
                 signed = np.array([xxh64_intdigest(text.encode(), seed) for text in texts], np.uint64).view(np.int64)
                 slots.append((signed % size).tolist())
             else:
-                known = {value: first + index for index, value in enumerate(term.values)}
+                known = {value: first + index for value, index in term.places().items()}
                 slots.append([known.get(text, -1) for text in texts])
             first += len(term.values)
         return slots
@@ -102,7 +106,10 @@ def _numbers(frame: pd.DataFrame, term: NumericTerm) -> Floats:
             zone = tzlocal() if term.dtype == "timestamp" else "UTC"
             times = times.dt.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward")
         values = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(1, "D" if term.dtype == "date" else "s")
-    return pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+    numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+    if any(isinstance(value, str) and value.strip().lower() not in ("", "nan") for value in values[np.isnan(numbers)]):
+        raise AggsparkError(f'Feature column "{term.column}" holds text that is no number. Make it null.')
+    return numbers
 
 
 def _texts(frame: pd.DataFrame, term: CategoricalTerm) -> list[str]:

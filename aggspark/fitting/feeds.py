@@ -1,6 +1,6 @@
 """The three ways to read a release as blocks: its centroids, its members bag by bag, and its rows one by one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.bagging.cells import over_cells
-from aggspark.core.arrow import Arrow, vector
+from aggspark.core.arrow import Arrow, regrouped, vector
 from aggspark.core.errors import AggsparkError
 from aggspark.features.matrix import Ints
 from aggspark.fitting.blocks import BLOCK_VALUES, SPLIT_ROWS, Bags, Block
@@ -39,7 +39,7 @@ class Reading:
         return Bags.of(vector(table, "bag_id"), label, count, noise, self.weight)
 
     def centroid_blocks(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
-        for table in _tables(batches, _CELL_VALUES // (self.translation.target.width + 4)):
+        for table in regrouped(batches, _CELL_VALUES // (self.translation.target.width + 4)):
             yield Block.of_centroids(self.translation.centroids(table), self.bags(table))
 
     def member_block(self, members: pa.Table, bags: pa.Table) -> Block:
@@ -62,14 +62,14 @@ class Reading:
 
     def pieces(self, batches: Iterator[pa.RecordBatch], bags: pa.Table) -> Iterator[Block]:
         """From any members of the given bags."""
-        for table in _tables(batches, self.cell_rows):
+        for table in regrouped(batches, self.cell_rows):
             block = self.member_block(table, bags)
             for index, bag_id in enumerate(np.unique(vector(table, "bag_id"))):
                 yield from block.slice(index, index + 1).pieces(f"{self.place}:{bag_id}", SPLIT_ROWS)
 
     def row_blocks(self, batches: Iterator[pa.RecordBatch], operator: OperatorFacts | None) -> Iterator[Block]:
         source = self.translation.source
-        for table in _tables(batches, self.cell_rows):
+        for table in regrouped(batches, self.cell_rows):
             matrix = source.matrix(table)
             weights = row_weights(source.standardise(matrix), operator.radius, operator.norm) if operator else 1.0
             bags = Bags.of(np.arange(len(matrix)), 0.0, weight=self.weight * weights)
@@ -127,17 +127,3 @@ def member_feeds(release: Release, bags: DataFrame, members: DataFrame, reading:
         return reading.whole_bags(pa.Table.from_batches(batches))
 
     return [*feeds, Feed(both, read, max(rows, 1) * reading.row_values, shuffle)]
-
-
-def _tables(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
-    """The batches, regrouped into tables of `rows` rows and a last one of fewer."""
-    held: list[pa.RecordBatch] = []
-    count = 0
-    for batch in batches:
-        while count + len(batch) >= rows:
-            yield pa.Table.from_batches([*held, batch.slice(0, rows - count)])
-            held, count, batch = [], 0, batch.slice(rows - count)
-        held.append(batch)
-        count += len(batch)
-    if count:
-        yield pa.Table.from_batches(held)

@@ -51,7 +51,13 @@ def fit(
         check_labels(release, chosen_family)
 
     problem = _problem(inputs, chosen_family, None if l2 == "auto" else float(l2), intercept)
-    method, reason = choose_method(inputs, problem) if method == "auto" else (method, "")
+    swamped = inputs.noisy and not chosen_family.lowest < inputs.mean_label < chosen_family.highest
+    if swamped:
+        problem = problem.without_errors("noise swamps the labels")
+    reason = ""
+    if method == "auto":
+        method, reason, corrected = choose_method(inputs, problem)
+        inputs.bag_frames = corrected or inputs.bag_frames
     chosen = look_up("method", method, METHODS)
     if wrong := inputs.aggregates - set(chosen.aggregates):
         raise AggsparkError(
@@ -62,7 +68,16 @@ def fit(
     solution = chosen.run(inputs, problem, options)
 
     doubts = unidentified(inputs) or few_bag_doubts(inputs, chosen_family)
-    if not solution.converged:
+    if reason and method == "aggregate" and inputs.largest_bag > 1 and inputs.lacks_rows:
+        doubts.append(
+            "Without its members' features, the fit had to use centroids, which is less accurate. Pass rows=."
+        )
+    if swamped:
+        doubts.append(
+            f"Noise has put the mean label at {inputs.mean_label:.3g}, where no {family} model can follow, so this "
+            "one means little. Fit more rows or more releases together, or publish with a larger epsilon."
+        )
+    elif not solution.converged:
         doubts.append(f"The fit did not converge in {solution.passes} passes. A larger l2 makes the problem easier.")
     for doubt in doubts:
         warnings.warn(doubt, AggsparkWarning, stacklevel=2)
@@ -113,7 +128,10 @@ def _in_input_units(solution: Solution, encoding: Encoding, intercept: bool) -> 
         "coefficients": (solution.theta[1:] / scale).tolist(),
     }
     if (covariance := solution.covariance) is not None:
-        fields["standard_errors"] = (np.sqrt(np.maximum(covariance.diagonal()[1:], 0)) / scale).tolist()
+        errors = np.sqrt(np.maximum(covariance.diagonal()[1:], 0)) / scale
+        # Levels are left out: they are always undetermined together, and are taken to sum to zero.
+        errors[np.flatnonzero((np.abs(solution.undetermined[:, 1 : 1 + encoding.numbers]) > 1e-4).any(axis=0))] = np.inf
+        fields["standard_errors"] = errors.tolist()
         if intercept:
             fields["intercept_standard_error"] = float(np.sqrt(max(at_zero @ covariance @ at_zero, 0)))
     return fields
@@ -124,9 +142,9 @@ def _notes(problem: Problem, solution: Solution, encoding: Encoding) -> list[str
     if problem.l2 is None:
         notes.append(f"l2 is {solution.l2_reason}.")
     # Each categorical term adds up to the intercept, which a penalty settles without comment.
-    if solution.undetermined > (len(encoding.categorical) if solution.l2 else 0):
+    if (unknown := len(solution.undetermined)) > (len(encoding.categorical) if solution.l2 else 0):
         notes.append(
-            f"The bags leave {solution.undetermined:,} combination{'s' * (solution.undetermined > 1)} of coefficients "
+            f"The bags leave {unknown:,} combination{'s' * (unknown > 1)} of coefficients "
             "undetermined: columns are constant or collinear, or outnumber the bags. This is the minimum-norm answer."
         )
     if solution.covariance is None:

@@ -14,6 +14,7 @@ from aggspark.fitting.combining import Translation, common_encoding
 from aggspark.fitting.feeds import Reading, centroid_feed, member_feeds, row_feed
 from aggspark.fitting.problem import MAX_NEWTON_WIDTH
 from aggspark.fitting.sources import Feed, open_blocks
+from aggspark.fitting.tuning import folds_for
 from aggspark.releases.release import Release
 
 
@@ -34,7 +35,7 @@ class Inputs:
             for place, manifest in enumerate(self.manifests)
         ]
         self.bag_frames = [release.bags for release in releases if release._facts.bags]
-        """Each release's bags. A method may swap in frames with corrected labels before it reads blocks."""
+        """Each release's bags. `fit` swaps in the corrected ones that `choose_method` may return."""
 
     @property
     def aggregates(self) -> set[str]:
@@ -47,6 +48,11 @@ class Inputs:
     @property
     def has_members(self) -> bool:
         return all(release._has_rows(self.rows) for release in self.releases)
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Whether `rows` is all that is missing for every release to have members."""
+        return self.rows is None and {manifest.members for manifest in self.manifests} - {"features"} == {"ids"}
 
     @property
     def has_centroids(self) -> bool:
@@ -90,7 +96,7 @@ class Inputs:
         if not self.has_centroids:
             raise AggsparkError(
                 f"This method works from centroids, and {self.encoding.width:,} features are too many to have them. "
-                'Use method="bag" with the members.'
+                'Use method="bag", which needs a release with members.'
             )
         readings = [replace(reading, sampled=False) if by_size else reading for reading in self.readings]
         feeds = [centroid_feed(*each) for each in zip(self.releases, self.bag_frames, readings, strict=True)]
@@ -110,7 +116,9 @@ class Inputs:
 
     def _open(self, feeds: list[Feed], once: bool = False) -> AbstractContextManager[Blocks]:
         size = self.encoding.width + 1
-        matrices = 6 if size <= 1025 else 2 if once or size <= MAX_NEWTON_WIDTH + 1 else 0
+        # A pass returns a Hessian for each fold and one matrix more, or under L-BFGS three vectors.
+        hessians = folds_for(self.encoding.width)
+        matrices = hessians + 1 if once or size <= MAX_NEWTON_WIDTH + 1 else 0
         return open_blocks(feeds, 8 * size * (matrices * size + 3), once)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
-from aggspark.fitting.blocks import Sums
 from aggspark.fitting.problem import Problem
 from aggspark.fitting.steps import Secant, shorter, two_loop
 

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
-from aggspark.fitting.blocks import Block, Blocks, Sums
+from aggspark.fitting.blocks import Block, Blocks
 from aggspark.fitting.losses import estimate_dispersion, fold_sums
 from aggspark.fitting.problem import Problem, Solution
 from aggspark.fitting.quadratic import Quadratic, Ridge
@@ -85,7 +86,7 @@ def _solve(problem: Problem, model: Quadratic, meat: Floats) -> Solution:
     l2, reason = choose_l2(problem, model, ridge)
     step = ridge.step(model.theta, model.gradient, l2)
     theta = model.theta + step
-    if l2 == 0 and ridge.undetermined:
+    if l2 == 0 and not ridge.known.all():
         # Without an intercept the start is not zero, and nothing has yet pulled its undetermined part back.
         unknown = ridge.directions[:, ~ridge.known]
         theta = theta - unknown @ (theta[1:] @ unknown[1:] / ridge.penalty[~ridge.known])

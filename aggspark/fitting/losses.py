@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from aggspark.core.sums import add_up
+from aggspark.core.sums import Sums, add_up
 from aggspark.features.matrix import Floats, Matrix, grouping
-from aggspark.fitting.blocks import BLOCK_VALUES, Bags, Block, Blocks, Sums
+from aggspark.fitting.blocks import BLOCK_VALUES, Bags, Block, Blocks
 from aggspark.fitting.families import Family
 from aggspark.fitting.quadratic import Quadratic
 
@@ -55,7 +55,12 @@ class QuasiLoss:
     def _grouped_quadratic(self, theta: Floats, folds: int, meat: bool, block: Block) -> Sums:
         mean = self.family.mean(block.predictor(theta))
         slope = self.family.slope(mean)
-        totals = np.column_stack([block.bag_sums(values) for values in (mean, self.family.variance(mean), slope)])
+        variance = self.family.variance(mean)
+        if not self.family.has_dispersion:
+            # A sampled label also varies with the row that is picked. An estimated dispersion takes that in.
+            deviation = mean - block.spread(block.bag_sums(mean) / block.rows)
+            variance = variance + block.spread(block.bags.count == 1) * deviation**2
+        totals = np.column_stack([block.bag_sums(values) for values in (mean, variance, slope)])
         jacobian = block.matrix.weighted_sums(grouping(block.rows, slope))
         if block.piece_of is not None:
             return piece_sums(block, np.concatenate([totals[0], jacobian[0]]))
@@ -135,6 +140,19 @@ class QuasiLoss:
             # Each piece stands in for its share of the bag, which is close enough for a preconditioner.
             sums |= {"first row": weight * jacobian, "diagonal": weight * jacobian**2 / jacobian[0]}
         return sums
+
+
+def label_free_loss(family: Family, theta: Floats, curvature: bool, block: Block) -> Sums:
+    """Σ A(η), the label-free part of a likelihood, and its gradient. `curvature` adds what `Lbfgs` starts on."""
+    eta, weight = block.predictor(theta), block.spread(block.bags.weight)
+    mean = family.mean(eta)
+    sums = {"loss": weight @ family.cumulant(eta), "gradient": block.row_sums(weight * mean)}
+    if curvature:
+        variance, numeric = weight * family.variance(mean), block.matrix.numeric
+        diagonal = block.row_sums(variance)
+        sums |= {"rows": weight.sum(), "first row": diagonal.copy(), "diagonal": diagonal}
+        diagonal[1 : 1 + numeric.shape[1]] = variance @ numeric**2
+    return sums
 
 
 def residual_sums(bags: Bags, precision: Floats, residual: Floats, variance: Floats) -> Sums:

@@ -11,10 +11,12 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats, Matrix
-from aggspark.fitting.blocks import Bags, Block, Blocks, Sums
+from aggspark.fitting.blocks import Bags, Block, Blocks
 from aggspark.fitting.families import Family
 from aggspark.fitting.lbfgs import Lbfgs
+from aggspark.fitting.losses import label_free_loss
 from aggspark.fitting.newton import TOLERANCE, Descent, newton
 from aggspark.fitting.problem import GIVEN, TOO_WIDE, Problem, Solution
 from aggspark.fitting.quadratic import Quadratic, Ridge
@@ -126,7 +128,7 @@ def _fit_wide(problem: Problem, rows: Blocks, operator: Operator) -> Solution:
     """As above, with each column's own curvature standing in for the Hessian."""
 
     def evaluate(theta: Floats, curvature: bool = False) -> Sums:
-        sums = rows.sum(partial(_block_gradient, problem.family, theta, curvature))
+        sums = rows.sum(partial(label_free_loss, problem.family, theta, curvature))
         return sums | {"loss": sums["loss"] - theta @ operator.total, "gradient": sums["gradient"] - operator.total}
 
     first = evaluate(problem.start(), curvature=True)
@@ -155,21 +157,7 @@ def _likelihood(family: Family, rows: Blocks, total: Floats, theta: Floats) -> Q
 
 def _block_likelihood(family: Family, theta: Floats, block: Block) -> Sums:
     variance = family.variance(family.mean(block.predictor(theta)))
-    return _block_gradient(family, theta, False, block) | {"hessian": block.matrix.gram(block.bags.weight * variance)}
-
-
-def _block_gradient(family: Family, theta: Floats, curvature: bool, block: Block) -> Sums:
-    eta, weight = block.predictor(theta), block.bags.weight
-    mean = family.mean(eta)
-    sums = {
-        "loss": weight @ family.cumulant(eta),
-        "gradient": block.row_sums(weight * mean),
-    }
-    if curvature:
-        variance, numbers = weight * family.variance(mean), block.matrix.numeric.shape[1]
-        sums["first row"], sums["diagonal"] = block.row_sums(variance), block.row_sums(variance)
-        sums["diagonal"][1 : 1 + numbers] = variance @ block.matrix.numeric**2
-    return sums
+    return label_free_loss(family, theta, False, block) | {"hessian": block.matrix.gram(block.bags.weight * variance)}
 
 
 def _sampling_variance(family: Family, theta: Floats, block: Block) -> Sums:

@@ -16,7 +16,6 @@ from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gra
 from aggspark.fitting.problem import MAX_NEWTON_WIDTH, Problem, Solution
 from aggspark.fitting.proportions import methods as proportions
 from aggspark.fitting.proportions.options import AMM, LMM, InvCal, Options, RadoBoost
-from aggspark.releases.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -118,16 +117,7 @@ METHODS: dict[str, Method] = {
 
 
 def _overdispersion(inputs: Inputs) -> float:
-    return 0.0 if all(map(_keys_are_features, inputs.manifests)) else OVERDISPERSION
-
-
-def _keys_are_features(facts: Manifest) -> bool:
-    """Whether every bag has a coefficient of its own, so that no bag's label is beyond the model."""
-    keys = [report.keys for report in facts.reports]
-    if facts.bagging and facts.strategy == "group":
-        keys = [facts.bagging["by"]]
-    terms = [{name.lower() for name in term.columns} for term in facts.encoding.categorical]
-    return bool(keys) and all(any({name.lower() for name in key} <= term for term in terms) for key in keys)
+    return 0.0 if all(facts.keys_are_features for facts in inputs.manifests) else OVERDISPERSION
 
 
 def _likely_variance(inputs: Inputs, operator: Operator) -> float:

@@ -1,6 +1,6 @@
 """What a solver is asked, and what it answers. Coefficients here are standardised, with the intercept first."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -83,8 +83,8 @@ class Solution:
     no_errors_reason: str | None = None
     """Why there is no covariance."""
     dispersion: float | None = None
-    undetermined: int = 0
-    """How many directions of θ the data say nothing about."""
+    undetermined: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    """The directions of θ that the data say nothing about, one a row, each of about unit length."""
     notes: tuple[str, ...] = ()
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import linalg
 
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
-from aggspark.fitting.blocks import Sums
 from aggspark.fitting.problem import Problem
 
 _NULL = 1e-12
@@ -49,7 +49,8 @@ class Ridge:
 
     def __init__(self, problem: Problem, hessian: Floats) -> None:
         basis, self.penalised = problem.basis(), problem.penalised
-        self.typical = float(np.trace(hessian)) / len(hessian) or 1.0
+        # Scales come from a sample. A huge value that it missed must not make every other column look flat.
+        self.typical = float(np.minimum(hessian.diagonal(), 100 * hessian[0, 0]).mean()) or 1.0
         reduced = basis.T @ hessian @ basis / self.typical
         both = reduced + (basis[1:].T @ basis[1:]).toarray()
         both[np.diag_indices_from(both)] += 1e-14
@@ -64,8 +65,9 @@ class Ridge:
         return int(self.known.sum())
 
     @property
-    def undetermined(self) -> int:
-        return len(self.known) - self.rank
+    def undetermined(self) -> Floats:
+        """The directions without curvature, one a row."""
+        return self.directions[:, ~self.known].T
 
     def inverse(self, l2: float | Floats) -> Floats:
         """1 / (curvature + penalty) in each direction, in one row for each l2 if there are several."""

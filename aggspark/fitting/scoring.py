@@ -5,7 +5,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.core.frames import column, find, is_finite
+from aggspark.core.frames import column, find, is_finite, total
 from aggspark.features.encoding import Encoding, numeric_values
 from aggspark.features.matrix import Floats
 
@@ -28,22 +28,21 @@ def score(
         else:
             products = F.zip_with(F.zip_with(values, _array(centre[part]), _deviation), _array(weights[part]), _times)
             wrong = F.raise_error(f'Feature column "{term.column}" must have {term.length} values in each row.')
-            terms.append(F.when(F.size(values) == term.length, _total(products)).otherwise(wrong))
+            terms.append(F.when(F.size(values) == term.length, _array_sum(products)).otherwise(wrong))
         first = part.stop
     joined, slots = encoding.with_slots(df)
     if slots:
         # One mention of the array, however many terms there are, keeps a large plan quick.
         table = _array(weights[first:])
         terms.append(
-            _total(F.transform(F.array(*slots), lambda s: F.coalesce(F.get(table, s.cast("int")), F.lit(0.0))))
+            _array_sum(F.transform(F.array(*slots), lambda s: F.coalesce(F.get(table, s.cast("int")), F.lit(0.0))))
         )
-    while len(terms) > 1:  # A balanced sum: a chain of thousands overflows the stack of Spark's analyser.
-        terms = [sum(terms[i + 1 : i + 2], terms[i]) for i in range(0, len(terms), 2)]
+    eta = total(terms)
     if family == "gaussian":
-        return joined, terms[0]
+        return joined, eta
     if family == "binomial":
-        return joined, 1 / (1 + F.exp(-terms[0]))
-    return joined, F.exp(F.least(terms[0], F.lit(MAX_LOG_MEAN)))
+        return joined, 1 / (1 + F.exp(-eta))
+    return joined, F.exp(F.least(eta, F.lit(MAX_LOG_MEAN)))
 
 
 def _array(values: Floats) -> Column:
@@ -59,5 +58,5 @@ def _times(left: Column, right: Column) -> Column:
     return left * right
 
 
-def _total(values: Column) -> Column:
-    return F.aggregate(values, F.lit(0.0), lambda total, value: total + value)
+def _array_sum(values: Column) -> Column:
+    return F.aggregate(values, F.lit(0.0), lambda left, right: left + right)

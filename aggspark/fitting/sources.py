@@ -9,10 +9,11 @@ from functools import reduce
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from aggspark.core.arrow import blobs
+from aggspark.core.arrow import blobs, one_blob
 from aggspark.core.frames import cached
-from aggspark.core.sums import FAN_IN, add_up, sum_over
-from aggspark.fitting.blocks import Block, Blocks, LocalBlocks, Sums
+from aggspark.core.sums import FAN_IN, Sums, add_up, sum_over
+from aggspark.core.workers import map_batches
+from aggspark.fitting.blocks import Block, Blocks, LocalBlocks
 
 LOCAL_VALUES = 8_000_000
 """Up to this many stored values are solved on the driver, where a pass costs no Spark job."""
@@ -40,7 +41,7 @@ class Feed:
         if self.shuffle:
             return self.shuffle()
         read = self.read
-        return self.frame.mapInArrow(lambda batches: pack_blocks(read(batches)), PACKED_SCHEMA)
+        return map_batches(self.frame, lambda batches: pack_blocks(read(batches)), PACKED_SCHEMA)
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def partition_count(values: int) -> int:
 
 def pack_blocks(blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
     """Each block as one binary value. These live only in the fit's own frames, and are never stored."""
-    return (pa.record_batch({"block": pa.array([pickle.dumps(block, 5)], pa.binary())}) for block in blocks)
+    return (pa.record_batch({"block": one_blob(pickle.dumps(block, 5))}) for block in blocks)
 
 
 def _unpack_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:

@@ -2,8 +2,9 @@
 
 import json
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
 import pyspark
@@ -45,14 +46,14 @@ def _write_stage(stage: Params, path: str, overwrite: bool, **content: Any) -> N
     )
     folder = local_path(path)
     if folder is None:
+        if (held := _first_line(path)) is not None:
+            _refuse_to_replace(path, ours='"class": "aggspark.' in held, overwrite=overwrite)
         frame = SparkSession.active().createDataFrame(pa.table({"value": [text]})).coalesce(1)
         frame.write.mode("overwrite" if overwrite else "error").text(f"{path}/metadata")
         return
     target = folder / "metadata" / _FILE
-    if target.exists() and not overwrite:
-        raise AggsparkError(f'"{path}" already holds a model. Choose another path, or use write().overwrite().')
-    if not target.exists() and any(target.parent.glob("*")):
-        raise AggsparkError(f'"{path}" holds something other than an aggspark model. Choose another path.')
+    if any(target.parent.glob("*")):
+        _refuse_to_replace(path, ours=target.exists(), overwrite=overwrite)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
@@ -62,18 +63,38 @@ def _write_stage(stage: Params, path: str, overwrite: bool, **content: Any) -> N
         raise AggsparkError(f'Cannot write to "{path}": {error.strerror}. Choose another folder.') from None
 
 
-def read_stage(path: str, kind: str) -> dict[str, Any]:
+def _refuse_to_replace(path: str, ours: bool, overwrite: bool) -> None:
+    if not ours:
+        raise AggsparkError(f'"{path}" holds something other than an aggspark model. Choose another path.')
+    if not overwrite:
+        raise AggsparkError(f'"{path}" already holds a model. Choose another path, or use write().overwrite().')
+
+
+def _first_line(uri: str) -> str | None:
+    """Of the metadata at a URI, if there is any."""
     try:
-        if folder := local_path(path):
-            stored = json.loads((folder / "metadata" / _FILE).read_bytes())
-        else:
-            stored = json.loads(SparkSession.active().read.text(literal_path(f"{path}/metadata")).collect()[0][0])
-    except (OSError, AnalysisException):
-        raise AggsparkError(f'There is no {kind} at "{path}". Check the path, or fit and save one first.') from None
-    except (ValueError, IndexError):
+        files = SparkSession.active().read.option("recursiveFileLookup", True).text(literal_path(f"{uri}/metadata"))
+        return next((row[0] for row in files.head(1)), None)
+    except AnalysisException:
+        return None
+
+
+def read_stage(path: str, kind: Literal["model", "estimator"]) -> dict[str, Any]:
+    folder, text = local_path(path), None
+    with suppress(OSError):
+        text = (folder / "metadata" / _FILE).read_bytes() if folder else _first_line(path)
+    if text is None:
+        raise AggsparkError(f'There is no {kind} at "{path}". Check the path, or fit and save one first.')
+    try:
+        stored = json.loads(text)
+    except ValueError:
         raise damaged(kind, path) from None
     if not isinstance(stored, dict) or not {"uid", "paramMap"} <= stored.keys():
         raise damaged(kind, path)
+    if not (found := str(stored.get("class"))).lower().endswith(kind) or not found.startswith("aggspark."):
+        raise AggsparkError(
+            f'"{path}" holds no aggspark {kind}, but an object of the class {found:.80}. Load it as that.'
+        )
     check_format(f'The {kind} at "{path}"', stored.get("format_version"), FORMAT_VERSION)
     return stored
 

@@ -10,14 +10,17 @@ from aggspark.fitting.quadratic import Quadratic, Ridge
 DEFAULT_L2 = 1.0
 MIN_BAGS = 50
 """With fewer bags, held-out loss is too erratic to choose by."""
-_MOST_SHRINKAGE = 0.1
+MOST_SHRINKAGE = 0.1
 
 
 def fold_count(problem: Problem) -> int:
-    """How many folds get a Hessian of their own. Wider models get fewer, to bound memory and decompositions."""
-    if problem.l2 is not None or not problem.independent or problem.width > 1024:
-        return 1
-    return FOLDS if problem.width <= 256 else FOLDS // 2
+    """How many folds get a Hessian of their own."""
+    return folds_for(problem.width) if problem.l2 is None and problem.independent else 1
+
+
+def folds_for(width: int) -> int:
+    """Wider models get fewer folds, to bound memory and decompositions."""
+    return FOLDS if width <= 256 else FOLDS // 2 if width <= 1024 else 1
 
 
 def fixed_l2(problem: Problem, bags: float) -> tuple[float, str] | None:
@@ -61,7 +64,7 @@ def _cross_validate(problem: Problem, model: Quadratic, grid: Floats) -> float:
     excess = losses - losses[:, [best]]
     rejected = excess.sum(axis=0) > 3 * np.sqrt(len(losses)) * excess.std(axis=0, ddof=1)
     # Where the bags say little, they could reject nothing, and the preference would swamp them.
-    preferred = min(problem.preferred_l2, _MOST_SHRINKAGE * model.hessian.diagonal()[1:].mean())
+    preferred = min(problem.preferred_l2, MOST_SHRINKAGE * model.hessian.diagonal()[1:].mean())
     while best + 1 < len(grid) and grid[best + 1] <= preferred and not rejected[best + 1]:
         best += 1
     return float(grid[best])

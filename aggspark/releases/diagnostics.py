@@ -72,7 +72,8 @@ def linear_figures(facts: Manifest, gram: Floats, moments: Sums) -> dict[str, An
     lift = np.vstack([-gram[0, 1:] / gram[0, 0] @ basis, basis])  # z ↦ centred coordinates
     plain, sized, twice, noise = (lift.T @ moments[name] @ lift for name in ("plain", "sized", "sized_twice", "noise"))
     extremes = np.linalg.eigvalsh(plain)[[0, -1]]
-    if extremes[0] <= _RANK_TOLERANCE * extremes[1] or facts.bags <= len(spread) + 1:
+    largest = max(extremes[1], spread[-1] * facts.bags / facts.rows)  # The centroids may vary in no direction.
+    if extremes[0] <= _RANK_TOLERANCE * largest or facts.bags <= len(spread) + 1:
         return {"condition_number": float("inf")}
     condition = float(extremes[1] / extremes[0])
     if facts.strategy == "label" or len(facts.reports) > 1:

@@ -100,6 +100,20 @@ class Manifest(Settings, Description):
     largest_bag: int
     privacy_statement: str
 
+    @property
+    def bag_keys(self) -> list[tuple[str, ...]]:
+        """The columns that the groups, or each report's cells, are named by."""
+        if self.bagging and self.strategy == "group":
+            return [tuple(self.bagging["by"])]
+        return [report.keys for report in self.reports]
+
+    @property
+    def keys_are_features(self) -> bool:
+        """Whether every bag has a coefficient of its own, so that no bag's label is beyond the model."""
+        terms = [set(map(str.lower, term.columns)) for term in self.encoding.categorical]
+        keys = [set(map(str.lower, key)) for key in self.bag_keys]
+        return bool(keys) and all(any(key <= term for term in terms) for key in keys)
+
     @classmethod
     def parse(cls, name: str, text: str) -> "Manifest":
         what = f'The manifest of release "{name}"'

@@ -16,6 +16,7 @@ from aggspark.releases.reports import Report
 CELL = ["report", "guide"]
 
 _TOTAL_WORDS = (MISSING, "", "*", "all", "(all)", "total", "totals", "grand total", "overall", "sum")
+_DECOMPOSED = "some keys have their accents as separate characters (NFD), so save both sides in Unicode's NFC form"
 _NOISE_REACH = 20
 """No noise strays further than this many standard deviations."""
 
@@ -60,6 +61,7 @@ def tally(pairs: DataFrame, reports: Sequence[Report]) -> list[Row]:
         "repeated_key": F.min(F.when(F.col("copies") > 1, key)),
         "lone_cell": F.max(F.when(known & ~has_rows, key)),
         "lone_row": F.max(F.when(~known, F.when(has_rows, key))),
+        "decomposed": F.count_if((known != has_rows) & F.concat_ws("", key).rlike("[\u0300-\u036f]")),
         "null_rows": _sum(F.when(used & F.array_contains(key, MISSING), observed)),
         "odd_value": F.min("odd_value"),
         "odd_count": F.min("odd_count"),
@@ -119,6 +121,8 @@ def remarks(report: Report, row: Row) -> list[str]:
             f"{row.unmatched_cells:,} of {row.cells:,} cells match no row, such as {_shown(row.lone_cell)}, "
             "and are left out"
         )
+    if row.decomposed and row.unmatched_cells:
+        parts.append(_DECOMPOSED)
     if row.null_rows:
         parts.append(
             f"cells with a null key are matched to the {row.null_rows:,} rows with that null key (filter them out of "
@@ -154,7 +158,8 @@ def _check_cells(report: Report, row: Row) -> None:
     if not row.used_cells:
         raise AggsparkError(
             f"No cell of the {report.name} matches any row: it has keys such as {_shown(row.lone_cell)}, and the "
-            f"rows have {_shown(row.lone_row)}. Make their spelling, case and spacing agree."
+            f"rows have {_shown(row.lone_row)}. Make their spelling, case and spacing agree"
+            + (f": {_DECOMPOSED}." if row.decomposed else ".")
         )
     if row.suspect and row.plain_cells > 1 and _covers_the_rest(report, row):
         raise AggsparkError(

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from aggspark.bagging.cells import Route, by_cell, over_cells, shuffled
+from aggspark.bagging.cells import PARTS_SCHEMA, Route, by_cell, over_cells, part_row, shuffled
 from aggspark.core.arrow import pack
+from aggspark.core.workers import map_batches
 from aggspark.releases.work import DRAW_SCHEMA
 
 Piece = tuple[int, pa.Table]
@@ -28,11 +29,11 @@ def over_cells_and_merge(
     def addressed(cell: int, table: pa.Table) -> Iterator[pa.RecordBatch]:
         for result in work(cell, table):
             place, part = result if isinstance(result, tuple) else (-1 - cell, result)
-            yield pa.record_batch({"cell": pa.array([place], pa.int64()), "part": pa.array([pack(part)], pa.binary())})
+            yield part_row(place, pack(part))
 
     def finish(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for place, parts in by_cell(batches):
             yield from (b for part in parts for b in part.to_batches()) if place < 0 else merge(place, parts)
 
-    parts = over_cells(rows, route, cells, addressed, "cell long, part binary")
-    return shuffled(parts, cells).mapInArrow(finish, DRAW_SCHEMA)
+    parts = over_cells(rows, route, cells, addressed, PARTS_SCHEMA)
+    return map_batches(shuffled(parts, cells), finish, DRAW_SCHEMA)

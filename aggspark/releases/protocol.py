@@ -47,7 +47,7 @@ def publish_once(store: Store, name: str, settings: Settings, prepare: Callable[
             "This store has a privacy budget, and aggspark cannot account for totals that were made elsewhere. "
             "Import them into a store without a budget."
         )
-    fresh = history.assuming(store._unrecorded_budget).to_claim(name, settings.digest(), settings.privacy) is not None
+    fresh = history.assuming(store._pending_budget).to_claim(name, settings.digest(), settings.privacy) is not None
     release = _stored(store, name, settings)
     if release is None:
         draw = prepare() if fresh or not history.find("settle", name) else None
@@ -59,8 +59,8 @@ def publish_once(store: Store, name: str, settings: Settings, prepare: Callable[
                 raise
     store._work.clear(key)
     if release.reused:
-        if store._unrecorded_budget:
-            store._ledger.set_budget(history, store._unrecorded_budget)
+        if store._pending_budget:
+            store._ledger.set_budget(history, store._pending_budget)
         message = f'Release "{name}" is already published with these settings. Returning it; no new noise was drawn.'
         warnings.warn(message, AggsparkWarning, stacklevel=3)
     return release
@@ -78,8 +78,8 @@ def _stored(store: Store, name: str, settings: Settings) -> Release | None:
 def _publish(store: Store, name: str, settings: Settings, history: History, draw: Draw | None) -> Release:
     key, token, sums = release_key(name), secret_token(), None
     store._create()
-    if store._unrecorded_budget:
-        history = store._ledger.set_budget(history, store._unrecorded_budget)
+    if store._pending_budget:
+        history = store._ledger.set_budget(history, store._pending_budget)
     history = store._ledger.claim(history, name, settings.digest(), settings.privacy)
     if draw and not history.find("settle", name):
         log.info("Aggregating %s rows%s", f"{draw.rows:,}", " and adding noise" if settings.privacy else "")

@@ -84,6 +84,9 @@ def publish(
     def prepare() -> Draw:
         log.info("Checking and sampling the input")
         draw = _draw(reading.read(df), settings, bagging)
+        if members == "none" and draw.description.encoding.wide:
+            message = 'Features this wide have no centroids, so with members="none" nothing can be fitted to them.'
+            warnings.warn(f"{message} Publish the members too.", AggsparkWarning, stacklevel=4)
         id_dtype = find(df, id, "Id").dataType.simpleString() if id else None
         return replace(draw, description=draw.description.model_copy(update={"id_dtype": id_dtype}))
 

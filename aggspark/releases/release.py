@@ -85,7 +85,8 @@ class Release:
         if facts.members == "none" or facts.id is None:
             raise AggsparkError(
                 f'This needs the rows of each bag, and release "{self.name}" has members="none". '
-                'Use a method that works from centroids, such as "aggregate", or publish with members.'
+                + ("Publish it" if facts.encoding.wide else 'Use method="aggregate", which needs none, or publish')
+                + " with members."
             )
         if rows is None:
             raise AggsparkError(

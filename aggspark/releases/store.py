@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from typing import Self
 from zipfile import BadZipFile
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from aggspark.core.arrow import blobs, unpack
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.sums import Sums, dump_sums, load_sums
 from aggspark.core.tables import Table, absolute, catalog_name, check_format
+from aggspark.core.workers import map_batches
 from aggspark.privacy.ledger import Ledger
 from aggspark.privacy.terms import Budget
 from aggspark.releases.manifest import FORMAT_VERSION, Manifest
@@ -50,8 +52,7 @@ class Store:
         self._address = catalog_name(schema, "schema") if schema else absolute(os.fspath(location or ""))
         self._work = self._work_area(os.fspath(work) if work else None)
         self._ledger = Ledger(self._table("ledger"))
-        self._unrecorded_budget: Budget | None = None
-        """A job file's budget. It is recorded just before the next claim, so a job that is refused writes nothing."""
+        self._pending_budget: Budget | None = None
         if budget is not None:
             if not isinstance(budget, Budget):
                 raise AggsparkError(f"budget must be a Budget, as in Budget(epsilon=3), not {budget!r:.60}.")
@@ -77,6 +78,11 @@ class Store:
 
     def __repr__(self) -> str:
         return f"Store({'schema=' if self._in_catalog else ''}{self._address!r})"
+
+    def _with_pending_budget(self, budget: Budget | None) -> Self:
+        """Record `budget` with the next claim instead of now, so that a job which is refused writes nothing."""
+        self._pending_budget = budget
+        return self
 
     def _work_area(self, work: str | None) -> WorkArea:
         if self._in_catalog and (work is None or "/" not in work):
@@ -154,7 +160,7 @@ def unpacked(draw: DataFrame, name: str) -> DataFrame:
         return (batch for blob in blobs(batches, name) for batch in unpack(blob).to_batches())
 
     schema = {"bags": BAGS_SCHEMA, "members": MEMBERS_SCHEMA}[name]
-    return draw.select(name).where(F.col(name).isNotNull()).mapInArrow(rows, schema)
+    return map_batches(draw.select(name).where(F.col(name).isNotNull()), rows, schema)
 
 
 def release_key(name: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from aggspark.core.arrow import BLOB_BYTES, pack, pack_in_pieces, to_lists
+from aggspark.core.arrow import BLOB_BYTES, one_blob, pack, pack_in_pieces, to_lists
 from aggspark.core.sums import Sums, dump_sums
 from aggspark.features.encoding import Encoding, take_rows
 from aggspark.features.matrix import Floats, Ints, Matrix, grouping
@@ -18,8 +18,8 @@ MAX_GRAM_WIDTH = 1024
 _COLUMNS = ("bags", "members", "sums")
 
 
-def draw_row(column: str, blob: bytes) -> pa.RecordBatch:
-    return pa.record_batch({name: pa.array([blob if name == column else None], pa.binary()) for name in _COLUMNS})
+def draw_row(column: str, blob: bytes | pa.Buffer) -> pa.RecordBatch:
+    return pa.record_batch({name: one_blob(blob) if name == column else pa.nulls(1, pa.binary()) for name in _COLUMNS})
 
 
 def sums_row(sums: Sums) -> pa.RecordBatch:
@@ -105,6 +105,6 @@ class Writer:
 
 def in_bag_order(rows: pa.Table, bag_ids: Ints) -> tuple[pa.Table, Ints, Ints]:
     """The rows bag by bag, and each bag's id and size. Within a bag they stay in key order, which is label-free."""
-    order = np.argsort(bag_ids, kind="stable")
-    ids, sizes = np.unique(bag_ids[order], return_counts=True)
-    return take_rows(rows, order), ids, sizes
+    if (np.diff(bag_ids) < 0).any():
+        rows = take_rows(rows, np.argsort(bag_ids, kind="stable"))
+    return rows, *np.unique(bag_ids, return_counts=True)

@@ -225,3 +225,20 @@ def test_em_intervals_cover(family):
         assert solution.converged
         covered.append(covers(solution))
     assert 0.92 <= np.mean(covered) <= 0.98
+
+
+def test_em_converges_on_an_exact_fit():
+    matrix, _ = table(GAUSSIAN, 2400, size=4)
+    y = TRUTH[0] + matrix.dot(TRUTH[1:])
+    (members, centroids), problem = sampled(matrix, y, 4), Problem(GAUSSIAN, 3, y[::4].mean())
+    solution = fit_em(problem, members, fit_linear(problem, centroids))
+    assert solution.converged and solution.theta == pytest.approx(TRUTH)
+
+
+def test_bag_loss_intervals_cover_for_sampled_counts():
+    covered, truth = [], TRUTH + np.array([2.5, 0, 0, 0])
+    for seed in range(60):
+        matrix, _ = table(POISSON, 4000, seed, size=4)
+        y = draw(POISSON, truth[0] + matrix.dot(truth[1:]), np.random.default_rng(1000 + seed))
+        covered.append(covers(fit_glm(Problem(POISSON, 3, y[::4].mean(), 0), sampled(matrix, y, 4)[0]), truth))
+    assert 0.9 <= np.mean(covered) <= 0.99

@@ -71,7 +71,7 @@ def test_collinear_and_constant_columns_get_the_minimum_norm(data):
     solution, theta = solve(np.column_stack([x, x[:, 0], np.full(len(x), 7.0)]), y)
     first = solve(x, y)[1][1]
     assert theta[[1, 5, 6]] == pytest.approx([first / 2, first / 2, 0], abs=1e-9)
-    assert solution.undetermined == 2
+    assert len(solution.undetermined) == 2
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -136,3 +136,11 @@ def test_attenuation_matches_simulation(laplace, sort_noise):
     between = y[np.argsort(y + noise * np.sqrt(sort_noise))].reshape(-1, 10).mean(axis=1).var()
     assert attenuation.slope(2, sort_noise, 10, laplace) == pytest.approx(between / 2, rel=0.03)
     assert attenuation.label_variance(between, sort_noise, 10, laplace) == pytest.approx(2, rel=0.03)
+
+
+def test_a_huge_value_that_the_scaling_missed_leaves_the_other_coefficients_alone(data):
+    x, y = data
+    x = np.column_stack([x, np.where(np.arange(len(x)) == 7, 1e10, 0)])
+    blocks = LocalBlocks([Block.of_centroids(Matrix.of_numbers(x), Bags.of(np.arange(len(y)), y))])
+    expected = np.linalg.lstsq(sm.add_constant(np.delete(x, 7, 0)[:, :-1]), np.delete(y, 7))[0]
+    assert fit_linear(Problem(GAUSSIAN, 5, y.mean(), 0), blocks).theta[:-1] == pytest.approx(expected, rel=1e-6)

@@ -16,10 +16,10 @@ from aggspark.fitting.families import BINOMIAL
 from aggspark.fitting.problem import Problem
 from aggspark.fitting.proportions import mean_map
 from aggspark.fitting.proportions.bag_table import BagTable, require_few
-from aggspark.fitting.proportions.family import fit_amm, fit_mean_map
 from aggspark.fitting.proportions.invcal import fit_invcal
 from aggspark.fitting.proportions.logistic import Logistic
 from aggspark.fitting.proportions.ranking import ranked_operator
+from aggspark.fitting.proportions.refitting import fit_amm, fit_mean_map
 
 
 class Table:

@@ -34,6 +34,7 @@ REFUSED = {
     "is not UTF-8 text": CLEAN.encode("latin-1"),
     "Save it as UTF-8": CLEAN.encode("utf-16"),
     "looks like a title": "Sales,,,\n" + CLEAN,
+    "on its second line": "Sale,,Buyer,\n" + CLEAN,
     "has one name": "Sales\n" + CLEAN,
     "1 lines .* 4 fields": CLEAN + "3,secret\n",
     "same name twice": CLEAN.replace("zip", "X"),

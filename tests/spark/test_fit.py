@@ -1,5 +1,7 @@
 """`fit` on real releases, against least squares and statsmodels."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -191,3 +193,28 @@ def test_unsuitable_releases_are_explained(means, samples, groups, operator, row
     ]:
         with pytest.raises(ag.AggsparkError, match=message):
             ag.fit(releases, family)
+
+
+def test_a_feature_that_is_balanced_in_every_bag_has_no_known_effect(publish, rows):
+    paired = rows.withColumns({"pair": F.floor(F.col("id") / 2), "treated": F.col("id") % 2})
+    release = publish(paired, label="y", id="id", features=["x0", "treated"], bagging=ag.GroupBags(2, by="pair"))
+    errors = ag.fit(release).standard_errors
+    assert errors["treated"] == np.inf and errors["x0"] < 0.1
+    assert release.diagnostics()["condition_number"] == np.inf
+
+
+def test_forgetting_the_rows_is_a_warning(samples):
+    with pytest.warns(ag.AggsparkWarning, match="Pass rows="):
+        ag.fit(samples)
+
+
+def test_a_mean_label_that_noise_put_out_of_range_is_named(groups):
+    swamped = copy.copy(groups)
+    swamped._sums = groups._sums | {"label_total": -30.0, "max_noise": 1.0}
+    with pytest.warns(ag.AggsparkWarning, match="mean label at -0.01"):
+        assert ag.fit(swamped, family="binomial").standard_errors is None
+
+
+def test_a_release_of_another_label_is_a_warning(samples, groups):
+    with pytest.warns(ag.AggsparkWarning, match='predicts "y", but .* holds "bought"'):
+        ag.evaluate(ag.fit(samples, method="aggregate"), groups)

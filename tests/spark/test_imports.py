@@ -102,6 +102,7 @@ def test_keys_are_categories_by_default_and_no_budget_is_spent(messy, store):
     [
         ([("red", 1), ("red", 2)], "colour string, v int", {}, 'duplicate keys, such as "red"'),
         ([("RED", 1)], "colour string, v int", {}, 'No cell .* such as "RED", and the rows have "tan"'),
+        ([("re\u0301d", 1)], "colour string, v int", {}, "accents as separate characters"),
         ([("red", "<50")], "colour string, v string", {}, '"<50".*make it null'),
         ([("red", "12%")], "colour string, v string", {}, '"12%".*divide by 100'),
         ([("red", "1,234")], "colour string, v string", {}, '"1,234".*without separators'),

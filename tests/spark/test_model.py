@@ -109,6 +109,30 @@ def test_saved_models_load_and_bad_ones_are_named(model, tmp_path):
             ag.Model.load(tmp_path / "m")
     with pytest.raises(ag.AggsparkError, match="no model"):
         ag.Model.load(tmp_path / "absent")
+    model.save(tmp_path / "m")
+    with pytest.raises(ag.AggsparkError, match=r"no aggspark estimator, but an object of the class aggspark\.Model"):
+        ag.BagEstimator.load(tmp_path / "m")
+
+
+def test_saving_to_a_uri_replaces_only_a_model(spark, model, tmp_path):
+    spark.conf.set("fs.viewfs.mounttable.lake.link./models", tmp_path.as_uri())
+    for _ in range(2):
+        model.save("viewfs://lake/models/m")
+    assert ag.Model.load("viewfs://lake/models/m").coefficients == model.coefficients
+    (tmp_path / "table/metadata").mkdir(parents=True)
+    (tmp_path / "table/metadata/v1.json").write_text("{}")
+    with pytest.raises(ag.AggsparkError, match="something other"):
+        model.save("viewfs://lake/models/table")
+    assert (tmp_path / "table/metadata/v1.json").exists()
+
+
+def test_scikit_learn_refuses_what_spark_refuses(model, table):
+    with pytest.raises(ag.AggsparkError, match="text that is no number"):
+        model.to_sklearn().predict(table.assign(shop=1, rate=0.0, x0="1,5"))
+    encoding = Encoding(numeric=[NumericTerm(column=name, dtype="double") for name in XS], centre=[0] * 3)
+    dense = ag.Model(model._fitted.model_copy(update={"encoding": encoding, "coefficients": (1.0,) * 3}))
+    with pytest.raises(ag.AggsparkError, match="rows of 3 values"):
+        dense.to_sklearn().predict(np.ones((3, 1)))
 
 
 def test_mlflow_gets_the_metrics_and_a_model_that_loads(model, tmp_path, monkeypatch):
@@ -140,3 +164,20 @@ def test_the_estimator_refuses_row_labels(spark):
     df = spark.createDataFrame(pd.DataFrame({"bag_id": [1, 1], "label": [0.0, 1.0], "x": [1.0, 2.0]}))
     with pytest.raises(ag.AggsparkError, match="label of its bag"):
         ag.BagEstimator(featureCols=["x"]).fit(df)
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("count", [3, 100], ids=["searched", "joined"])
+def test_accents_match_whether_composed_or_not(publish, rows, count):
+    def named(cafe):
+        return rows.withColumn("shop", F.concat(cafe, (F.col("id") % count).cast("string")))
+
+    composed, decomposed = F.lit("caf\u00e9"), F.lit("cafe\u0301")
+    mixed = named(F.when(F.col("id") < 1000, composed).otherwise(decomposed))
+    release = publish(mixed, id="id", label="y", features=["shop"], bagging=ag.GroupBags(1, by="shop"))
+    assert release.feature_names == sorted(f"shop=caf\u00e9{number}" for number in range(count))
+    model = ag.fit(release, l2=1)
+    expected, scored = (by_id(model.transform(named(cafe))) for cafe in (composed, decomposed))
+    assert expected.prediction.nunique() == count
+    np.testing.assert_array_equal(scored.prediction, expected.prediction)
+    np.testing.assert_allclose(model.to_sklearn().predict(scored), expected.prediction)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from aggspark.core.errors import AggsparkError
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats, grouping
-from aggspark.fitting.blocks import Block, Blocks, Sums
+from aggspark.fitting.blocks import Block, Blocks
 
 MAX_BAGS = 50_000
 MAX_VALUES = 1 << 24

@@ -19,7 +19,7 @@ def few_bag_doubts(inputs: Inputs, family: Family) -> list[str]:
     if key := _absorbing_key(inputs):
         return [
             f"The bags cannot identify the other features' effects, because the key {key} is a feature too and can "
-            "explain every cell by itself. Leave it out of the features, or import more reports."
+            "explain every bag by itself. Leave it out of the features, or add bags that have other keys."
         ]
     return []
 
@@ -36,11 +36,8 @@ def _differ_by_chance(inputs: Inputs, family: Family) -> bool:
 
 
 def _absorbing_key(inputs: Inputs) -> str | None:
-    """The key of a lone report, if each of its cells has a coefficient of its own and other features compete."""
-    facts, terms = inputs.manifests[0], inputs.encoding.categorical
-    if len(inputs.manifests) > 1 or len(facts.reports) != 1:
+    """The key of lone groups or a lone report, if each bag has a coefficient of its own and other features compete."""
+    keys = [key for facts in inputs.manifests for key in facts.bag_keys]
+    if len(inputs.manifests) > 1 or len(keys) != 1 or not inputs.manifests[0].keys_are_features:
         return None
-    keys = {key.lower() for key in facts.reports[0].keys}
-    if any(keys <= set(map(str.lower, term.columns)) for term in terms) and len(inputs.encoding.columns) > len(keys):
-        return " × ".join(f'"{key}"' for key in facts.reports[0].keys)
-    return None
+    return " × ".join(f'"{name}"' for name in keys[0]) if len(inputs.encoding.columns) > len(keys[0]) else None

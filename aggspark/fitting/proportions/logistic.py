@@ -4,10 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
-from aggspark.fitting.blocks import Block, Blocks, Sums
+from aggspark.fitting.blocks import Blocks
 from aggspark.fitting.families import BINOMIAL
 from aggspark.fitting.lbfgs import Lbfgs
+from aggspark.fitting.losses import label_free_loss
 from aggspark.fitting.problem import Problem
 
 
@@ -16,7 +18,7 @@ class Logistic:
 
     def __init__(self, problem: Problem, members: Blocks) -> None:
         self._members, self._operator = members, np.zeros(problem.width + 1)
-        first = members.sum(partial(label_free_loss, problem.start(), True))
+        first = members.sum(partial(label_free_loss, BINOMIAL, problem.start(), True))
         self.rows = float(first["rows"])
         """The rows' total weight."""
         self._solver = Lbfgs(problem, self._evaluate, first)
@@ -42,20 +44,7 @@ class Logistic:
         return float(self._solver.sums["loss"] + l2 * self.theta[1:] @ self.theta[1:] / 2)
 
     def _evaluate(self, theta: Floats) -> Sums:
-        return _less(self._members.sum(partial(label_free_loss, theta, False)), theta, self._operator)
-
-
-def label_free_loss(theta: Floats, curvature: bool, block: Block) -> Sums:
-    """Σ log(1 + e^η) and its gradient. With `curvature`, also what `Lbfgs` needs at its start."""
-    eta, weight = block.predictor(theta), block.spread(block.bags.weight)
-    mean = BINOMIAL.mean(eta)
-    sums = {"loss": weight @ BINOMIAL.cumulant(eta), "gradient": block.row_sums(weight * mean)}
-    if curvature:
-        variance, numeric = weight * BINOMIAL.variance(mean), block.matrix.numeric
-        diagonal = block.row_sums(variance)
-        sums |= {"rows": weight.sum(), "first row": diagonal.copy(), "diagonal": diagonal}
-        diagonal[1 : 1 + numeric.shape[1]] = variance @ numeric**2
-    return sums
+        return _less(self._members.sum(partial(label_free_loss, BINOMIAL, theta, False)), theta, self._operator)
 
 
 def _less(sums: Sums, theta: Floats, operator: Floats) -> Sums:

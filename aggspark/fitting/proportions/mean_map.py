@@ -9,8 +9,9 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import cg
 
 from aggspark.core.errors import AggsparkError
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
-from aggspark.fitting.blocks import Block, Blocks, Sums
+from aggspark.fitting.blocks import Block, Blocks
 from aggspark.fitting.proportions.bag_table import BagTable
 from aggspark.fitting.proportions.options import LMM
 

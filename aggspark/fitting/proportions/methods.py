@@ -12,10 +12,10 @@ from aggspark.fitting.inputs import Inputs
 from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram
 from aggspark.fitting.problem import Problem, Solution
 from aggspark.fitting.proportions.bag_table import BagTable, require_few
-from aggspark.fitting.proportions.family import fit_amm, fit_mean_map
 from aggspark.fitting.proportions.invcal import fit_invcal
 from aggspark.fitting.proportions.options import AMM, LMM, InvCal, RadoBoost
 from aggspark.fitting.proportions.rados import fit_radoboost, rado_operator
+from aggspark.fitting.proportions.refitting import fit_amm, fit_mean_map
 
 
 def mean_map(inputs: Inputs, problem: Problem, options: LMM | None = None) -> Solution:

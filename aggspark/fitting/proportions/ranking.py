@@ -10,8 +10,9 @@ from functools import partial
 
 import numpy as np
 
+from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats, Ints
-from aggspark.fitting.blocks import Block, Blocks, Sums
+from aggspark.fitting.blocks import Block, Blocks
 
 _BITS = 11
 _SHIFTS = (2 * _BITS, _BITS, 0)
