@@ -19,10 +19,10 @@ from aggspark.features.encoding import CategoricalTerm, Encoding, NumericTerm
 from aggspark.features.matrix import Floats, Ints, Matrix, grouping
 from aggspark.fitting.blocks import Bags, Block, LocalBlocks
 from aggspark.fitting.families import GAUSSIAN, Family
-from aggspark.fitting.glm import OVERDISPERSION, PREFERRED_L2, fit_glm
+from aggspark.fitting.glm import fit_glm, with_bag_defaults
 from aggspark.fitting.linear import fit_linear, fit_linear_instances
-from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram
-from aggspark.fitting.problem import Problem
+from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram, variance_within
+from aggspark.fitting.problem import Problem, Solution
 from aggspark.privacy.mechanisms import BagLabels
 from aggspark.privacy.operator import MeanOperator, row_weights
 from aggspark.privacy.terms import Privacy
@@ -103,7 +103,7 @@ class Rows:
         operator = Operator(total, mechanism.noise_variance)
         block = Block.of_centroids(self.matrix, Bags.of(np.arange(len(labels)), 0.0, weight=weights))
         if family is GAUSSIAN:
-            operator, block = replace(operator, dispersion=((bounds[1] - bounds[0]) / 6) ** 2), rows_with_gram(gram)
+            operator, block = replace(operator, dispersion=variance_within(bounds)), rows_with_gram(gram)
         problem = Problem(family, self.matrix.width, total[0] / gram[0, 0])
         return fit_operator(problem, LocalBlocks([block]), operator).theta
 
@@ -133,15 +133,17 @@ class Bagged:
         return Bags.of(np.arange(len(self.sizes)), released, count, noise)
 
     def fit(self, bags: Bags, method: str = "bag", family: Family = GAUSSIAN, l2: float | None = None) -> Floats:
+        return self.solve(bags, method, family, l2).theta
+
+    def solve(self, bags: Bags, method: str = "bag", family: Family = GAUSSIAN, l2: float | None = None) -> Solution:
         """Other families than the Gaussian take the bag loss only."""
         problem = Problem(family, self.rows.matrix.width, float(np.average(bags.label, weights=self.sizes)), l2)
         if family is not GAUSSIAN:
-            problem = replace(problem, overdispersion=OVERDISPERSION, preferred_l2=PREFERRED_L2)
-            return fit_glm(problem, LocalBlocks([Block(self.members, self.sizes, bags)])).theta
+            return fit_glm(with_bag_defaults(problem), LocalBlocks([Block(self.members, self.sizes, bags)]))
         if method == "instance":
             block = Block.of_centroids(self.centroids, replace(bags, count=self.sizes.astype(float)))
-            return fit_linear_instances(problem, LocalBlocks([block]), self.rows.gram).theta
-        return fit_linear(problem, LocalBlocks([Block.of_centroids(self.centroids, bags)])).theta
+            return fit_linear_instances(problem, LocalBlocks([block]), self.rows.gram)
+        return fit_linear(problem, LocalBlocks([Block.of_centroids(self.centroids, bags)]))
 
 
 def _table(numeric: Floats, slots: Floats) -> pa.Table:

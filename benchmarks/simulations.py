@@ -1,15 +1,11 @@
 """EM's error and the coverage of intervals, where the true coefficients are known. No Spark is needed."""
 
-from dataclasses import replace
-
 import numpy as np
 
 import aggspark as ag
 from aggspark.fitting.blocks import Block, LocalBlocks
 from aggspark.fitting.em import fit_em
 from aggspark.fitting.families import BINOMIAL, GAUSSIAN
-from aggspark.fitting.glm import OVERDISPERSION, PREFERRED_L2, fit_glm
-from aggspark.fitting.linear import fit_linear
 from aggspark.fitting.problem import Problem
 from aggspark.privacy.mechanisms import BagLabels
 from benchmarks.in_memory import Rows
@@ -22,7 +18,7 @@ def em_errors(seed: int) -> list[float]:
     labels, bagged = rows.predictor(truth) + rng.normal(0, 0.5, 50_000), rows.bagged(ag.KMeansBags(10))
     bags = bagged.release(labels, BagLabels.calibrate(None, None, "sample", 10))
     problem = Problem(GAUSSIAN, 32, bags.label.mean())
-    aggregate = fit_linear(problem, LocalBlocks([Block.of_centroids(bagged.centroids, bags)]))
+    aggregate = bagged.solve(bags)
     em = fit_em(problem, LocalBlocks([Block(bagged.members, bagged.sizes, bags)]), aggregate)
     return [np.sum((theta - truth)[1:] ** 2) for theta in (rows.fit_raw(labels), aggregate.theta, em.theta)]
 
@@ -35,12 +31,7 @@ def coverage(family_name: str, privacy: ag.Privacy | None, draws: int = 200) -> 
     for _ in range(draws):
         eta = rows.predictor(truth)
         bags = bagged.release(rng.normal(eta, 1) if linear else 1.0 * rng.binomial(1, BINOMIAL.mean(eta)), mechanism)
-        problem = Problem(GAUSSIAN if linear else BINOMIAL, 5, bags.label.mean())
-        if linear:
-            solution = fit_linear(problem, LocalBlocks([Block.of_centroids(bagged.centroids, bags)]))
-        else:
-            problem = replace(problem, overdispersion=OVERDISPERSION, preferred_l2=PREFERRED_L2)
-            solution = fit_glm(problem, LocalBlocks([Block(bagged.members, bagged.sizes, bags)]))
+        solution = bagged.solve(bags, family=GAUSSIAN if linear else BINOMIAL)
         covered.append((abs(solution.theta - truth) <= 1.96 * np.sqrt(solution.covariance.diagonal()))[1:])
     return float(np.mean(covered))
 

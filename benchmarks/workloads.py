@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,11 @@ def timed(work: Callable[[], Any]) -> Run:
         return Run(work(), time.perf_counter() - started, peak[0] / 2**20)
     finally:
         done.set()
+
+
+def best_of_two(work: Callable[[], Any]) -> Run:
+    """The first run of any job pays for compiling Spark's generated code."""
+    return min((timed(work) for _ in range(2)), key=attrgetter("seconds"))
 
 
 def stored(df: DataFrame, path: Path) -> DataFrame:

@@ -74,19 +74,24 @@ def delta_settings() -> dict[str, str]:
 
 def local_settings() -> dict[str, str]:
     quiet = Path(__file__).with_name("log4j2.properties").as_uri()
+    unchecked = "-Darrow.enable_unsafe_memory_access=true"  # Or Arrow checks bounds twice for each value it writes.
     return {
         **delta_settings(),
         "spark.driver.memory": "4g",
-        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={quiet} -XX:+UseParallelGC",
+        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={quiet} -XX:+UseParallelGC {unchecked}",
         "spark.ui.enabled": "false",
         "spark.sql.execution.arrow.pyspark.enabled": "true",
         "spark.ui.showConsoleProgress": "false",
+        # Noting each expression's line of Python, for error messages, takes several calls to the JVM.
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         # Delta's and Spark's defaults suit a cluster, and make each small commit several times slower here.
         "spark.databricks.delta.snapshotPartitions": "1",
         # One publish generates more than the default 100 classes, so each would compile them all again.
         "spark.sql.codegen.cache.maxEntries": "2000",
-        # Shuffled blobs reach Python faster in batches that fit the processor's cache.
-        "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
+        # Shuffled blobs reach Python faster in batches that fit the processor's cache, and in fewer system calls.
+        "spark.sql.execution.arrow.maxBytesPerBatch": "1m",
+        "spark.buffer.size": str(1 << 20),
+        "spark.shuffle.file.buffer": "256k",
         # A release is one partition of its tables, so sorting its rows by partition is wasted.
         "spark.sql.maxConcurrentOutputFileWriters": "2",
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),

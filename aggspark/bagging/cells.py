@@ -13,7 +13,7 @@ from pyspark.sql.types import StructType
 from aggspark.bagging.kernels.tree import SplitTree
 from aggspark.bagging.source import Source
 from aggspark.bagging.strategy import Bagging, Space
-from aggspark.core.arrow import Arrow, one_blob, pack_in_pieces, regrouped, unpack, vector
+from aggspark.core.arrow import Arrow, blob_rows, one_blob, pack_in_pieces, regrouped, unpack, vector
 from aggspark.core.errors import AggsparkError
 from aggspark.core.workers import map_batches
 from aggspark.features.encoding import take_rows
@@ -96,9 +96,9 @@ def over_cells(rows: DataFrame, route: Route, cells: int, work: CellWork, schema
             # NumPy sorts small integers by radix.
             order = np.argsort(routes.astype(np.min_scalar_type(cells)), kind="stable")
             table, sizes = take_rows(table, order), np.bincount(routes)
-            ends = np.cumsum(sizes)
+            ends, most = np.cumsum(sizes), blob_rows(table)
             for cell in np.flatnonzero(sizes):
-                for blob in pack_in_pieces(table.slice(ends[cell] - sizes[cell], sizes[cell])):
+                for blob in pack_in_pieces(table.slice(ends[cell] - sizes[cell], sizes[cell]), most):
                     yield part_row(int(cell), blob)
 
     def gather(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -115,7 +115,8 @@ class Reading:
         if count <= wanted:
             picked = rows.select(*kept)
         else:
-            chosen = F.col("key").bitwiseAND(_LOW_BITS) < threshold
+            # Rounded up, the bound is the same for tables of like size, and Spark reuses the code that it compiled.
+            chosen = F.col("key").bitwiseAND(_LOW_BITS) < 1 << threshold.bit_length()
             picked = rows.where(chosen | F.col("fault") | F.col("suspect")).select(*kept)
             picked = map_batches(picked, until_fault, picked.schema)
         return picked.toArrow().sort_by([("key", "ascending"), ("tie", "ascending")])

@@ -30,9 +30,13 @@ def one_blob(blob: bytes | pa.Buffer) -> pa.BinaryArray:
     return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(blob)])
 
 
-def pack_in_pieces(table: Arrow) -> Iterator[pa.Buffer]:
-    """Blobs of about `BLOB_BYTES`, which keeps the JVM's buffers small."""
-    rows = max(1, table.num_rows * BLOB_BYTES // max(table.nbytes, 1))
+def blob_rows(table: Arrow) -> int:
+    """How many of its rows make a blob of about `BLOB_BYTES`, which keeps the JVM's buffers small."""
+    return max(1, table.num_rows * BLOB_BYTES // max(table.nbytes, 1))
+
+
+def pack_in_pieces(table: Arrow, rows: int | None = None) -> Iterator[pa.Buffer]:
+    rows = rows or blob_rows(table)
     return (pack(table.slice(start, rows)) for start in range(0, table.num_rows, rows))
 
 

@@ -70,13 +70,15 @@ class Matrix:
 
     def gram(self, weights: Floats | None = None) -> Floats:
         """Zᵀ diag(weights) Z, where Z is a column of ones followed by this matrix."""
-        dense = np.hstack([np.ones((len(self), 1)), self.numeric])
-        weighted = dense if weights is None else dense * weights[:, None]
-        if not self.levels:
-            return dense.T @ weighted
-        mixed = self.indicators.T @ weighted
-        scaled = self.indicators if weights is None else sparse.diags_array(weights) @ self.indicators
-        return np.block([[dense.T @ weighted, mixed.T], [mixed, (self.indicators.T @ scaled).toarray()]])
+        weighted = self.numeric if weights is None else self.numeric * weights[:, None]
+        products = self.numeric.T @ weighted
+        if self.levels:
+            mixed = self.indicators.T @ weighted
+            scaled = self.indicators if weights is None else sparse.diags_array(weights) @ self.indicators
+            products = np.block([[products, mixed.T], [mixed, (self.indicators.T @ scaled).toarray()]])
+        weights = np.ones(len(self)) if weights is None else weights
+        sums = self.weighted_sums(weights)[None]
+        return np.block([[weights.sum(), sums], [sums.T, products]])
 
 
 def grouping(sizes: Ints, weights: Floats | None = None) -> sparse.csr_array:

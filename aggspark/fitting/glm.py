@@ -24,6 +24,11 @@ reward this and rows do not, so cross-validation over bags errs towards too smal
 _TUNING_ROUNDS = 5
 
 
+def with_bag_defaults(problem: Problem, overdispersion: float = OVERDISPERSION) -> Problem:
+    """The problem as the bag loss takes it under a link."""
+    return replace(problem, overdispersion=overdispersion, preferred_l2=PREFERRED_L2)
+
+
 def fit_glm(problem: Problem, blocks: Blocks, by_row: bool = False) -> Solution:
     """Match each bag's mean prediction to its label, or with `by_row` each row's prediction."""
     family = problem.family

@@ -63,6 +63,11 @@ def fit_operator(problem: Problem, rows: Blocks, operator: Operator) -> Solution
     return replace(solution, passes=passes + 1, covariance=ridge.covariance(meat, l2, 1.0))
 
 
+def variance_within(bounds: tuple[float, float]) -> float:
+    """A Gaussian label's likely variance, with its bounds three standard deviations from the mean."""
+    return ((bounds[1] - bounds[0]) / 6) ** 2
+
+
 def rows_with_gram(gram: Floats) -> Block:
     """A few weighted rows whose ZᵀWZ is `gram`. To a Gaussian likelihood they are as good as the real ones."""
     total, mean = gram[0, 0], gram[0, 1:] / gram[0, 0]

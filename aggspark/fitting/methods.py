@@ -9,10 +9,10 @@ from aggspark.core.errors import AggsparkError
 from aggspark.fitting.blocks import LocalBlocks
 from aggspark.fitting.em import fit_em
 from aggspark.fitting.families import BINOMIAL, GAUSSIAN
-from aggspark.fitting.glm import OVERDISPERSION, PREFERRED_L2, fit_glm
+from aggspark.fitting.glm import OVERDISPERSION, fit_glm, with_bag_defaults
 from aggspark.fitting.inputs import Inputs
 from aggspark.fitting.linear import fit_linear, fit_linear_instances
-from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram
+from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram, variance_within
 from aggspark.fitting.problem import MAX_NEWTON_WIDTH, Problem, Solution
 from aggspark.fitting.proportions import methods as proportions
 from aggspark.fitting.proportions.options import AMM, LMM, InvCal, Options, RadoBoost
@@ -37,7 +37,7 @@ def bag(inputs: Inputs, problem: Problem) -> Solution:
     if inputs.has_centroids and (problem.family is GAUSSIAN or (inputs.largest_bag == 1 and not inputs.has_members)):
         return aggregate(inputs, problem)
     if problem.family is not GAUSSIAN and inputs.largest_bag > 1:
-        problem = replace(problem, overdispersion=_overdispersion(inputs), preferred_l2=PREFERRED_L2)
+        problem = with_bag_defaults(problem, _overdispersion(inputs))
     with inputs.members() as members:
         return fit_glm(problem, members)
 
@@ -123,7 +123,7 @@ def _overdispersion(inputs: Inputs) -> float:
 def _likely_variance(inputs: Inputs, operator: Operator) -> float:
     """A Gaussian label's variance, from its bounds, or else about what its best feature explains."""
     if bounds := inputs.manifests[-1].label.bounds:
-        return ((bounds[1] - bounds[0]) / 6) ** 2
+        return variance_within(bounds)
     sums = inputs.total("sums")
     return float(np.max(np.abs(operator.total - inputs.mean_label * sums)) / sums[0]) ** 2 or 1.0
 

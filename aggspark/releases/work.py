@@ -32,6 +32,7 @@ class WorkFolder:
     def write(self, key: str, token: str, draw: DataFrame) -> None:
         # Rows here are megabytes each, so the writer has to look at its buffer after every one.
         options = {"parquet.block.size": str(32 << 20), "parquet.page.size.row.check.min": "1", "compression": "none"}
+        options |= {"parquet.enable.dictionary": "false", "parquet.column.statistics.enabled": "false"}
         draw.write.options(**options).parquet(f"{self.location}/{key}/{token}")
 
     def read(self, key: str, token: str) -> DataFrame:
