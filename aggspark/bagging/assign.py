@@ -7,9 +7,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.bagging.cells import Cutter, Router, over_cells
+from aggspark.bagging.cells import Cutter, Router
 from aggspark.bagging.group import GroupBags
 from aggspark.bagging.label import LabelBags
+from aggspark.bagging.shuffle import over_cells
 from aggspark.bagging.source import Reading
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError

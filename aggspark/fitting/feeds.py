@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.bagging.cells import over_cells
+from aggspark.bagging.shuffle import over_cells
 from aggspark.core.arrow import Arrow, regrouped, vector
 from aggspark.core.errors import AggsparkError
 from aggspark.features.matrix import Ints

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from aggspark.bagging.cells import Cutter, Router, over_cells
+from aggspark.bagging.cells import Cutter, Router
 from aggspark.bagging.label import LabelBags
+from aggspark.bagging.shuffle import over_cells
 from aggspark.bagging.source import Source
 from aggspark.bagging.strategy import Bagging, no_space
 from aggspark.core.arrow import vector

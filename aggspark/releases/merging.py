@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from aggspark.bagging.cells import PARTS_SCHEMA, Route, by_cell, over_cells, part_row, shuffled
+from aggspark.bagging.shuffle import PARTS_SCHEMA, Route, by_cell, over_cells, part_row, shuffled
 from aggspark.core.arrow import pack
 from aggspark.core.workers import map_batches
 from aggspark.releases.work import DRAW_SCHEMA

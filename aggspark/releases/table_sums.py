@@ -6,7 +6,8 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from aggspark.bagging.cells import Router, over_cells
+from aggspark.bagging.cells import Router
+from aggspark.bagging.shuffle import over_cells
 from aggspark.bagging.source import Source
 from aggspark.bagging.strategy import no_space
 from aggspark.core.arrow import vector

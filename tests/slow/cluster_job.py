@@ -8,7 +8,7 @@ import runpy
 import signal
 from pathlib import Path
 
-from aggspark.bagging import cells
+from aggspark.bagging import cells, shuffle
 from aggspark.releases import draws
 
 HERE = Path.cwd()
@@ -31,7 +31,7 @@ def faulty_cells(rows, route, count, work, schema):
             daemon = Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()
             os.kill(int(daemon[1]), signal.SIGKILL)  # This worker's grandparent is its own executor.
 
-    return cells.over_cells(rows, route, count, faulty, schema)
+    return shuffle.over_cells(rows, route, count, faulty, schema)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import aggspark as ag
+from aggspark.bagging import source
 
 
 def spoil(name, value, dtype="double"):
@@ -22,6 +23,7 @@ CASES = {
     "has 3 null, NaN or infinite": (spoil("y", float("inf")), {}),
     "3 values that are not numbers. Name": (spoil("y", "secret", "string"), {"label": ag.Label("y", missing=0)}),
     '"x0" has 3 values that are infinite': (spoil("x0", float("-inf")), {}),
+    "3 values that are infinite or past 1e": (spoil("x0", 2e100), {}),
     'text such as "NA".*nullValue': (spoil("x0", "NA", "string"), {}),
     r'not numbers, such as "\?"': (spoil("x0", "?", "string"), {"features": ag.Features(numeric=["x0"])}),
     "length other than": (lambda df: df.withColumn("x0", F.sequence(F.lit(0), F.col("id") % 2)), {}),
@@ -76,3 +78,12 @@ def test_the_work_area_must_be_outside_the_store(spark, tmp_path):
 def test_assign_bags_does_not_overwrite_a_column(rows):
     with pytest.raises(ag.AggsparkError, match="already has"):
         ag.assign_bags(rows.withColumnRenamed("id", "BAG_ID"), ag.RandomBags(2))
+
+
+def test_a_huge_value_outside_the_sample_is_found_and_nan_is_not(rows, monkeypatch):
+    monkeypatch.setattr(source, "SAMPLE_ROWS", 20)
+    gaps = rows.withColumn("x1", F.when(F.col("id") % 2 == 0, float("nan")).otherwise(F.col("x1")))
+    reading = source.Reading(ag.Features(["x0", "x1"]), [], ag.RandomBags(10), "id")
+    assert reading.read(gaps).sample["key"] == reading.read(rows).sample["key"]
+    with pytest.raises(ag.AggsparkError, match='"x0" has 3 values that are infinite'):
+        reading.read(spoil("x0", -2e100)(gaps))

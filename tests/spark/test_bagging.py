@@ -6,7 +6,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.bagging import cells
+from aggspark.bagging import cells, shuffle
 from aggspark.bagging.kernels.cuts import optimal_sizes
 from tests.support import by_id
 
@@ -73,6 +73,12 @@ def test_default_kmeans_retains_the_promised_variance(spark, k, least):
     bagged = ag.assign_bags(spark.createDataFrame(table), ag.KMeansBags(k), id="index").toPandas()
     assert_floor(bagged, 50_000, k)
     assert retained(bagged, columns) >= least
+
+
+def test_a_shuffle_in_two_steps_gives_the_same_bags(rows, small_cells, monkeypatch):
+    direct = ag.assign_bags(rows, ag.KMeansBags(7), XS, id="id")
+    monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 3)
+    assert_df_equality(ag.assign_bags(rows, ag.KMeansBags(7), XS, id="id"), direct, ignore_row_order=True)
 
 
 def test_identical_rows_without_ids_spread_over_cells(spark, small_cells):

@@ -1,0 +1,87 @@
+"""Bringing each cell's rows together. They cross Spark's shuffle packed in blobs, each addressed to a cell."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from operator import attrgetter, itemgetter
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from aggspark.core.arrow import blob_rows, blobs, one_blob, pack_in_pieces, regrouped, unpack, vector
+from aggspark.core.workers import map_batches
+from aggspark.features.encoding import take_rows
+from aggspark.features.matrix import Ints
+
+MAX_TASKS = 20_000
+MAX_FAN_OUT = 2048
+"""The most cells that a task addresses at once. With more, it would have too few rows to pack for each."""
+PARTS_SCHEMA = "cell long, part binary"
+
+_PART_BYTES = 256 << 10
+_BUFFER_BYTES = (4 << 20, 64 << 20)
+
+Route = Callable[[pa.Table], Ints]
+CellWork = Callable[[int, pa.Table], Iterable[pa.RecordBatch]]
+
+
+def over_cells(rows: DataFrame, route: Route, cells: int, work: CellWork, schema: StructType | str) -> DataFrame:
+    """Run `work(cell, its rows)` on each cell. The rows come in the order of their keys, whatever the partitioning.
+
+    Past `MAX_FAN_OUT` cells, rows go first to a group of cells, and in a second shuffle to their own.
+    """
+    per_group = -(-cells // MAX_FAN_OUT)
+    groups = -(-cells // per_group)
+
+    def regroup(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        unpacked = (batch for blob in blobs(batches, "part") for batch in unpack(blob).to_batches())
+        return _scatter(route, per_group, unpacked)
+
+    def gather(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for cell, tables in by_cell(batches):
+            table = pa.concat_tables(tables)
+            yield from work(cell, take_rows(table, _key_order(table)))
+
+    parts = map_batches(rows, partial(_scatter, lambda table: route(table) // per_group, groups), PARTS_SCHEMA)
+    if per_group > 1:
+        parts = map_batches(shuffled(parts, groups), regroup, PARTS_SCHEMA)
+    return map_batches(shuffled(parts, cells), gather, schema)
+
+
+def part_row(cell: int, blob: pa.Buffer) -> pa.RecordBatch:
+    return pa.record_batch({"cell": np.array([cell], np.int64), "part": one_blob(blob)})
+
+
+def shuffled(parts: DataFrame, cells: int) -> DataFrame:
+    # An explicit count keeps adaptive execution from merging CPU-heavy cells into one task.
+    return parts.repartition(min(cells, MAX_TASKS), "cell").sortWithinPartitions("cell")
+
+
+def by_cell(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+    """Each cell of a `shuffled` partition, with its unpacked parts."""
+    parts = (pair for batch in batches for pair in zip(batch["cell"].to_pylist(), batch["part"], strict=True))
+    for cell, group in groupby(parts, itemgetter(0)):
+        yield cell, (unpack(part.as_buffer()) for _, part in group)
+
+
+def _scatter(route: Route, fan_out: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    # Larger buffers give each cell fewer, larger blobs. Smaller ones stay in the processor's cache.
+    buffer_bytes = int(np.clip(fan_out * _PART_BYTES, *_BUFFER_BYTES))
+    for table in regrouped(batches, buffer_bytes, attrgetter("nbytes")):
+        table = table.combine_chunks()
+        routes = route(table)
+        # NumPy sorts small integers by radix.
+        order = np.argsort(routes.astype(np.min_scalar_type(routes.max())), kind="stable")
+        table, sizes = take_rows(table, order), np.bincount(routes)
+        ends, most = np.cumsum(sizes), blob_rows(table)
+        for cell in np.flatnonzero(sizes):
+            for blob in pack_in_pieces(table.slice(ends[cell] - sizes[cell], sizes[cell]), most):
+                yield part_row(int(cell), blob)
+
+
+def _key_order(rows: pa.Table) -> Ints:
+    keys = vector(rows, "key")
+    order = np.argsort(keys)
+    return order if np.diff(keys[order]).all() else np.lexsort((vector(rows, "tie"), keys))
