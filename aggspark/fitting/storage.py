@@ -91,7 +91,8 @@ def read_stage(path: str, kind: Literal["model", "estimator"]) -> dict[str, Any]
         raise damaged(kind, path) from None
     if not isinstance(stored, dict) or not {"uid", "paramMap"} <= stored.keys():
         raise damaged(kind, path)
-    if not (found := str(stored.get("class"))).lower().endswith(kind) or not found.startswith("aggspark."):
+    other = "aggspark.BagEstimator" if kind == "model" else "aggspark.Model"
+    if (found := str(stored.get("class"))) == other or not found.startswith("aggspark."):
         raise AggsparkError(
             f'"{path}" holds no aggspark {kind}, but an object of the class {found:.80}. Load it as that.'
         )
