@@ -75,9 +75,7 @@ def read_csv(spark: SparkSession, path: str, spec: Input, text: Collection[str])
     width = sum(name.startswith("_c") for name in first.columns)
     written, *below = [[value or "" for value in row[:width]] for row in first.head(3)] or [[]]
     partitions = first.columns[width:]
-    if header and not spec.columns and _groups_above_names(written, below):
-        raise AggsparkError(f'The column names of "{spec.path}" seem to be on its second line. Delete the first.')
-    names = _names(spec, written, header)
+    names = _names(spec, written, below, header)
     columns = [f"__{index}" for index in range(len(names))]
     schema = T.StructType([T.StructField(name, T.StringType()) for name in (*columns, "__malformed")])
     cells = F.concat_ws(JOINER, *(F.coalesce(name, F.lit("")) for name in columns))
@@ -111,8 +109,10 @@ def _groups_above_names(first: list[str], below: list[list[str]]) -> bool:
     return all(below[0]) and not any(second) and any(third)
 
 
-def _names(spec: Input, written: list[str], header: bool) -> list[str]:
+def _names(spec: Input, written: list[str], below: list[list[str]], header: bool) -> list[str]:
     file = f'"{spec.path}"'
+    if header and not spec.columns and _groups_above_names(written, below):
+        raise AggsparkError(f"The column names of {file} seem to be on its second line. Delete the first.")
     if not written:
         raise AggsparkError(f"{file} is empty. Check the path.")
     if re.search(_UNDECODED, "".join(written)):

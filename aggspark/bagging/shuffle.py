@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from aggspark.core.arrow import blob_rows, blobs, one_blob, pack_in_pieces, regrouped, unpack, vector
+from aggspark.core.arrow import blob_rows, one_blob, pack_in_pieces, regrouped, unpack, unpack_column, vector
 from aggspark.core.workers import map_batches
 from aggspark.features.encoding import take_rows
 from aggspark.features.matrix import Ints
@@ -36,8 +36,7 @@ def over_cells(rows: DataFrame, route: Route, cells: int, work: CellWork, schema
     groups = -(-cells // per_group)
 
     def regroup(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        unpacked = (batch for blob in blobs(batches, "part") for batch in unpack(blob).to_batches())
-        return _scatter(route, per_group, unpacked)
+        return _scatter(route, per_group, unpack_column(batches, "part"))
 
     def gather(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for cell, tables in by_cell(batches):

@@ -49,6 +49,11 @@ def blobs(batches: Iterable[pa.RecordBatch], column: str) -> Iterator[pa.Buffer]
     return (value.as_buffer() for batch in batches for value in batch[column])
 
 
+def unpack_column(batches: Iterable[pa.RecordBatch], column: str) -> Iterator[pa.RecordBatch]:
+    """The rows that are packed in a binary column."""
+    return (batch for blob in blobs(batches, column) for batch in unpack(blob).to_batches())
+
+
 def regrouped(batches: Iterable[pa.RecordBatch], limit: int, size: Callable[[Arrow], int] = len) -> Iterator[pa.Table]:
     """The batches as tables whose `size` is about `limit`, and a last, smaller one."""
     held: list[pa.RecordBatch] = []

@@ -88,7 +88,7 @@ def _solve(problem: Problem, model: Quadratic, meat: Floats) -> Solution:
     theta = model.theta + step
     if l2 == 0 and not ridge.known.all():
         # Without an intercept the start is not zero, and nothing has yet pulled its undetermined part back.
-        unknown = ridge.directions[:, ~ridge.known]
+        unknown = ridge.undetermined.T
         theta = theta - unknown @ (theta[1:] @ unknown[1:] / ridge.penalty[~ridge.known])
     freedom = float(ridge.freedom(l2))
     squares = max(float(sums["squares"]) + 2 * model.change(step), 0.0)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from functools import partial
 from typing import Self
 from zipfile import BadZipFile
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from aggspark.core.arrow import blobs, unpack
+from aggspark.core.arrow import unpack_column
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.sums import Sums, dump_sums, load_sums
 from aggspark.core.tables import Table, absolute, catalog_name, check_format
@@ -155,12 +155,8 @@ class Store:
 
 def unpacked(draw: DataFrame, name: str) -> DataFrame:
     """The `bags` or the `members` in a draw's blobs."""
-
-    def rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (batch for blob in blobs(batches, name) for batch in unpack(blob).to_batches())
-
     schema = {"bags": BAGS_SCHEMA, "members": MEMBERS_SCHEMA}[name]
-    return map_batches(draw.select(name).where(F.col(name).isNotNull()), rows, schema)
+    return map_batches(draw.select(name).where(F.col(name).isNotNull()), partial(unpack_column, column=name), schema)
 
 
 def release_key(name: str) -> str:
