@@ -38,9 +38,12 @@ def test_whitening_ignores_units_offsets_and_redundant_columns():
     np.testing.assert_allclose(pdist(points[:50]), expected, rtol=1e-4)
 
 
-def test_whitening_covers_indicators():
-    points = project(table())
-    np.testing.assert_allclose(np.cov(points.T, bias=True), np.eye(15), atol=1e-4)
+def test_whitening_weighs_a_common_category_like_a_number_and_a_rare_one_less():
+    rng = np.random.default_rng(0)
+    slots = np.column_stack([rng.integers(0, 2, 50_000), 2 + (rng.random(50_000) < 0.02)]).astype(np.int32)
+    points = project(Matrix(rng.normal(0, 30, (50_000, 1)), slots, 4))
+    rare = 2 * 0.02 * 0.98 / 0.2
+    np.testing.assert_allclose(np.cov(points.T, bias=True), np.diag([1, 1, rare]), atol=0.02)
     np.testing.assert_allclose(points.mean(axis=0), 0, atol=1e-4)
 
 
@@ -72,7 +75,9 @@ def test_degenerate_samples_give_finite_results(shape, rows, whiten):
 @pytest.mark.parametrize("per_column", [100, 400])
 def test_broad_features_are_reduced(per_column):
     points = project(table(per_column=per_column))
-    np.testing.assert_allclose(np.cov(points.T, bias=True), np.eye(MAX_DIMENSIONS), atol=1e-3)
+    np.testing.assert_allclose(np.corrcoef(points.T), np.eye(MAX_DIMENSIONS), atol=1e-3)
+    np.testing.assert_allclose(points.var(axis=0)[:4], 1, atol=1e-3)
+    assert (points.var(axis=0)[5:] < 0.15).all(), "rare levels weigh less than numbers"
 
 
 def test_the_sketch_of_wide_features_is_small_and_keeps_their_structure():

@@ -20,8 +20,11 @@ MAX_DIMENSIONS = 128
 SKETCH_DIMENSIONS = 32
 SKETCH_LEVELS = 16_384
 
-LEVEL_VARIANCE_FLOOR = 0.001
-"""Whitening stretches a level no more than one that about this share of rows have, or rare ones would dominate."""
+LEVEL_VARIANCE_FLOOR = 0.2
+"""Whitening takes a level to have at least this variance, that of one which about three rows in ten have.
+
+Bags can be tight in only so many directions. At full weight, dozens of rare levels would crowd out the numbers.
+"""
 
 _BLOCK = 256
 _FAR = 1e15  # in standard deviations; leaves float32 room for the products
@@ -42,7 +45,7 @@ class Metric:
 
     @classmethod
     def fit(cls, matrix: Matrix, whiten: bool, seed: int) -> "Metric":
-        """Learn the map from a sample: Euclidean distance up to one scale, or with `whiten`, unit covariance."""
+        """Learn the map from a sample: Euclidean distance up to one scale, or with `whiten`, whitened."""
         p = matrix.numeric.shape[1]
         centre, spread = spectrum.centre_and_spread(matrix.numeric)
         scale = np.where(spread > 0, spread, np.inf) if whiten else _one_scale(matrix, spread)
