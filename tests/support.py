@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import aggspark as ag
+from aggspark.fitting.blocks import LocalBlocks
 
 # Tests run many tiny jobs. The JVM's optimising compiler never pays its way on those, and nor does generated code.
 QUICK = {
@@ -43,6 +44,13 @@ def linear_table(rows, seed=0):
             "bought": (rng.random(rows) < 1 / (1 + np.exp(1 - signal))).astype(int),
         }
     )
+
+
+def in_pieces(block, most):
+    """The block, with each bag of more than `most` rows in pieces, as a fit on Spark would meet it."""
+    bags = [block.slice(index, index + 1) for index in range(len(block.bags))]
+    parts = [bag.pieces(str(index), most) if bag.rows[0] > most else [bag] for index, bag in enumerate(bags)]
+    return LocalBlocks([piece for part in parts for piece in part])
 
 
 def by_id(df, id="id"):

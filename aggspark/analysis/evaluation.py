@@ -13,8 +13,8 @@ from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
 from aggspark.core.workers import map_batches
 from aggspark.features.columns import Label
-from aggspark.features.encoding import Encoding
-from aggspark.features.matrix import Floats, Matrix
+from aggspark.features.matrix import Matrix
+from aggspark.fitting.combining import carried_over, shortcoming
 from aggspark.fitting.families import FAMILIES
 from aggspark.fitting.model import Model
 from aggspark.releases.release import Release
@@ -151,7 +151,9 @@ def bag_predictions(model: Model, release: Release, rows: DataFrame | None = Non
         raise AggsparkError(
             f'Release "{release.name}" has no bags to compare with. Use one that has, or labelled rows.'
         )
-    weights, intercept = _weights_for(model, release), model.intercept
+    if fault := shortcoming(encoding, model._encoding):
+        raise AggsparkError(f'Release "{release.name}" {fault}. Publish it with the features of the model.')
+    intercept, weights = carried_over(model._encoding, model.intercept, np.array(model._fitted.coefficients), encoding)
     from_centroids = not encoding.wide and (family.name == "gaussian" or not release._has_rows(rows))
 
     def predict(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -169,28 +171,3 @@ def bag_predictions(model: Model, release: Release, rows: DataFrame | None = Non
     predictions = map_batches(source, predict, "bag_id long, prediction double")
     means = predictions.groupBy("bag_id").agg(F.avg("prediction").alias("prediction"))
     return release.bags.drop("centroid").join(means, "bag_id", "inner")
-
-
-def _weights_for(model: Model, release: Release) -> Floats:
-    """The model's coefficients in the order of the release's features, with 0 for categories that it never saw."""
-    ours, theirs = model._encoding, release._facts.encoding
-    spelling = {name.lower(): name for name in ours.columns}
-
-    def respelt(name: str) -> str:
-        return spelling.get(name.lower(), name)
-
-    numeric = tuple(term.model_copy(update={"column": respelt(term.column)}) for term in theirs.numeric)
-    categorical = tuple(
-        term.model_copy(update={"columns": tuple(map(respelt, term.columns))}) for term in theirs.categorical
-    )
-    theirs = theirs.model_copy(update={"numeric": numeric, "categorical": categorical})
-    wanted, found = _terms(ours), _terms(theirs)
-    if wanted - found or ours.hash_size != theirs.hash_size or (ours.hash_size and wanted != found):
-        difference = f"lacks the {min(wanted - found)}" if wanted - found else "hashes other features"
-        raise AggsparkError(f'Release "{release.name}" {difference}. Publish it with the features of the model.')
-    return np.array([model.coefficients.get(name, 0.0) for name in theirs.feature_names()])
-
-
-def _terms(encoding: Encoding) -> set[str]:
-    numeric = {f'numeric feature "{name}"' for term in encoding.numeric for name in term.names()}
-    return numeric | {f'category "{" × ".join(term.columns)}"' for term in encoding.categorical}

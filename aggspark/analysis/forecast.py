@@ -73,7 +73,7 @@ def bag_error(belief: Belief, design: BagDesign, noise: float) -> float:
 
     l2 = unit / belief.prior  # where cross-validation lands on average
     if design.bags < MIN_BAGS:
-        l2 = DEFAULT_L2
+        l2 = DEFAULT_L2 if linked else max(DEFAULT_L2, l2 * noise / size / actual)
     elif linked and design.min_size > 1:
         l2 = max(l2, min(PREFERRED_L2, MOST_SHRINKAGE * float(hessian.mean())))
     errors = (unit * hessian + l2**2 * belief.prior) / (hessian + l2) ** 2

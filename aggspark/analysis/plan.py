@@ -10,9 +10,10 @@ from pyspark.sql import DataFrame
 
 from aggspark.analysis.designs import MAX_LEVELS, BagDesign, Sample
 from aggspark.analysis.forecast import Belief, bag_error, operator_error
+from aggspark.bagging.keys import check_id
 from aggspark.bagging.kmeans import KMeansBags
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Reading
+from aggspark.bagging.source import Intake
 from aggspark.bagging.strategy import MAX_BAG_SIZE
 from aggspark.core.display import facts_text, html_table
 from aggspark.core.errors import AggsparkError
@@ -69,8 +70,9 @@ def plan(
         raise AggsparkError(
             "plan does not know which column is the label, so it cannot choose the features. Name them with features=."
         )
+    check_id(id)
     chosen, guessed = choose_features(rows, features, [id])
-    source = Reading(chosen, guessed, RandomBags(min_size=request.min_size), id).read(rows)
+    source = Intake(chosen, guessed, RandomBags(min_size=request.min_size), id).read(rows)
     return Plan(request, Sample(source.encoding.standardise(source.encoding.matrix(source.sample)), source.count))
 
 

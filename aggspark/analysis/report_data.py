@@ -6,6 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.analysis.evaluation import bag_predictions
+from aggspark.fitting.combining import shortcoming
 from aggspark.fitting.model import Model
 from aggspark.releases.release import Release
 
@@ -35,10 +36,8 @@ def sampled_bags(release: Release, model: Model, rows: DataFrame | None) -> tupl
     if facts.encoding.wide and not release._has_rows(rows):
         remedy = " Pass the members' features as rows to see this chart." if facts.members == "ids" else ""
         return None, f"This release has neither centroids nor its members' features to predict from.{remedy}"
-    if {name.lower() for name in model._encoding.columns} - {name.lower() for name in facts.encoding.columns} or (
-        model._encoding.hash_size != facts.encoding.hash_size
-    ):
-        return None, "The model needs features that this release lacks, so it cannot predict these bags."
+    if fault := shortcoming(facts.encoding, model._encoding):
+        return None, f"This release {fault}, so the model cannot predict its bags."
     bags = bag_predictions(model, release, rows).orderBy(F.xxhash64("bag_id")).limit(MAX_BAGS)
     note = (
         f"All {facts.bags:,} bags." if facts.bags <= MAX_BAGS else f"A sample of {MAX_BAGS:,} of {facts.bags:,} bags."

@@ -34,7 +34,8 @@ def open_input(spark: SparkSession, spec: Input, text: Collection[str] = ()) -> 
 
 
 def first_line(error: Exception) -> str:
-    return re.sub(r"^\[[\w.]+\] | ?SQLSTATE.*", "", str(error).strip().partition("\n")[0])[:400]
+    """Spark's message, without its list of columns: those of a CSV file with no header are a row's values."""
+    return re.sub(r"^\[[\w.]+\] | ?(SQLSTATE|Did you mean one of).*", "", str(error).strip().partition("\n")[0])[:400]
 
 
 def _table(spark: SparkSession, spec: Input, name: str) -> Opened:

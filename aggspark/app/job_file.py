@@ -12,6 +12,9 @@ from aggspark.core.errors import AggsparkError, suggestion
 
 MAX_JOB_BYTES = 1 << 20
 
+# Names and comments are matched too, so that a quote in one opens no string.
+_SQL_QUOTED = re.compile(r"""`[^`]*`|--[^\n]*|/\*.*?\*/|(['"])(?:\\.|(?!\1)[^\\])*\1""", re.DOTALL)
+
 
 def load_job(path: str, overrides: Iterable[str] = ()) -> Job:
     try:
@@ -31,12 +34,24 @@ def load_job(path: str, overrides: Iterable[str] = ()) -> Job:
             f'The job file "{path}" is not valid TOML: {error}. '
             "Put text in straight quotes, and Windows paths in single ones."
         ) from None
+    declared = set(_params(settings))
     for override in overrides:
         _override(settings, override)
-    params = settings.pop("params", {})
+    params = _params(settings)
+    settings.pop("params", None)
+    known = declared | set(re.findall(r"\$\{(\w+)\}", str(settings)))
+    if unused := set(params) - known:
+        raise AggsparkError(
+            f'The job has no parameter "{min(unused)}" to set. {suggestion(min(unused), sorted(known))}'
+        )
+    return Job(**_flatten_spark(_filled(settings, params)))
+
+
+def _params(settings: dict[str, Any]) -> dict[str, Any]:
+    params = settings.get("params", {})
     if not isinstance(params, dict):
         raise AggsparkError('params must be a section, as in [params] day = "2026-12-24".')
-    return Job(**_flatten_spark(_filled(settings, params)))
+    return params
 
 
 def _override(settings: dict[str, Any], override: str) -> None:
@@ -62,19 +77,23 @@ def _override(settings: dict[str, Any], override: str) -> None:
         except tomllib.TOMLDecodeError:
             if text[0] in "[{":
                 raise AggsparkError(f'--set {key} is not valid TOML. Quote the text in it, as in ["a", "b"].') from None
-    for ours, other in (("path", "table"), ("table", "path"), ("store", "schema"), ("schema", "store")):
-        if last == ours:
-            place.pop(other, None)
+    for rivals in ({"path", "table"}, {"store", "schema"}, {"releases", "last"}):
+        if last in rivals and sections != ["params"]:
+            place.pop(min(rivals - {last}), None)
 
 
 def _filled(value: Any, params: Mapping[str, Any], key: str = "") -> Any:
-    """`value` with each `${name}` replaced. In a `where` the replacement is an SQL string, whatever it holds."""
+    """`value` with each `${name}` replaced. In a `where` it is an SQL string or part of one, whatever it holds."""
 
     def replacement(match: re.Match[str]) -> str:
         if match[1] not in params:
             raise AggsparkError(f'[params] has no "{match[1]}". {suggestion(match[1], params)}')
         text = str(params[match[1]])
-        return "'" + re.sub(r"(['\\])", r"\\\1", text) + "'" if key == "where" else text
+        if key != "where":
+            return text
+        text = re.sub(r"""(['"\\])""", r"\\\1", text)
+        inside = any(found.start() < match.start() < found.end() for found in _SQL_QUOTED.finditer(value) if found[1])
+        return text if inside else f"'{text}'"
 
     if isinstance(value, dict):
         return {name: _filled(item, params, name) for name, item in value.items()}
@@ -84,8 +103,6 @@ def _filled(value: Any, params: Mapping[str, Any], key: str = "") -> Any:
         return value.isoformat()
     if not isinstance(value, str):
         return value
-    if key == "where":
-        value = re.sub(r"""(['"])(\$\{\w+\})\1""", r"\2", value)
     return re.sub(r"\$\{(\w+)\}", replacement, value)
 
 

@@ -7,7 +7,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from aggspark.app.job import MainInput
-from aggspark.core.frames import NUMBERS, find
+from aggspark.core.errors import AggsparkError
+from aggspark.core.frames import NUMBERS, find, looks_like_value
 
 _TEMPLATE = """\
 # Check the label and the features, then start it with: aggspark run {file}
@@ -43,6 +44,11 @@ path = "out/model"
 
 def starter_job(df: DataFrame, spec: MainInput, label: str | None, file: str) -> str:
     """Only the schema is used: bounds that came from the data would leak labels."""
+    if not label and any(map(looks_like_value, df.columns)):
+        raise AggsparkError(
+            "The input's column names look like values, and one could be a label. "
+            "Add a header row or, if it has one, name the label with --label."
+        )
     target = find(df, label, "Label") if label else df.schema.fields[-1]
     id = find(df, spec.id, "Id").name if spec.id else None
     features = [field for field in df.schema.fields if field.name not in (target.name, id)]

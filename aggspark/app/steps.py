@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pyspark.sql import SparkSession
+from pyspark.sql import types as T
 
 from aggspark.analysis.evaluation import evaluate
 from aggspark.analysis.plan import plan
@@ -16,11 +17,15 @@ from aggspark.app.inputs import open_input
 from aggspark.app.job import Evaluate, Job, ReportSection
 from aggspark.app.job_inputs import JobInputs, needed
 from aggspark.app.tracking import log_to_mlflow, select_experiment
+from aggspark.app.window import Window
 from aggspark.core.display import facts_text
 from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.core.frames import column
 from aggspark.core.tables import catalog_name, local_path
 from aggspark.features.columns import FeatureList
-from aggspark.fitting.fit import check_options, fit
+from aggspark.fitting.checks import check_bounds
+from aggspark.fitting.families import FAMILIES
+from aggspark.fitting.fit import check_method, check_options, fit
 from aggspark.fitting.model import Model
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.imports import Report, import_aggregates
@@ -43,6 +48,9 @@ class Steps:
         job = self.job
         # A release cannot be taken back, so what is wrong with the later steps should show first.
         check_options(job.model.family, job.model.method, job.model.l2, job.model.intercept, job.model.decay)
+        if job.label and not job.reports and not job.model.releases:
+            check_method(job.model.method, job.model.family, job.release.aggregate)
+            check_bounds(job.label, needed(job.release.name, "release.name"), FAMILIES[job.model.family])
         if job.mlflow:
             select_experiment(job.mlflow)
         self.import_reports() if job.reports else self.publish()
@@ -115,6 +123,8 @@ class Steps:
             raise AggsparkError(f'"{output}" is inside the store, which holds releases only. Choose another output.')
         log.info("Scoring rows")
         scored = model.transform(self.inputs.other(spec, model._encoding).df.drop(model._fitted.label.column))
+        empty = [field.name for field in scored.schema.fields if isinstance(field.dataType, T.NullType)]
+        scored = scored.withColumns({name: column(name).cast("double") for name in empty})  # Delta has no void type.
         writer = scored.write.format("delta").mode(spec.mode).option("overwriteSchema", spec.mode == "overwrite")
         if any(re.search(r"[ ,;{}()=\n\t]", name) for name in scored.columns):
             writer = writer.option("delta.columnMapping.mode", "name")
@@ -205,19 +215,16 @@ class Steps:
         return Model.load(needed(self.job.model.path, "model.path"))
 
     def _fit(self) -> None:
-        spec, names = self.job.model, list(self.job.model.releases)
-        if spec.last:
-            known = self.store.releases()
-            until = known.index(self.job.release.name) + 1 if self.job.release.name in known else len(known)
-            names = known[:until][-spec.last :]
-            if not names:
-                raise AggsparkError(f"{self.store._address} holds no release. Publish one first.")
-        releases = [self.store.open(name) for name in names] or [self.release]
+        spec = self.job.model
+        window = Window(self.store, self.job.release.name, spec.last) if spec.last else None
+        releases = window.releases if window else [self.store.open(name) for name in spec.releases] or [self.release]
         log.info("Fitting")
         rows = self.inputs.members_of(releases)
         self.model = fit(releases, spec.family, spec.method, spec.l2, spec.intercept, rows=rows, decay=spec.decay)
         self.summary.append(self.model.summary())
-        if spec.path:
+        if spec.path and window and not window.should_save(self.model, spec.path):
+            self.summary.append(f"  The model is not saved, since {spec.path} holds one of later releases")
+        elif spec.path:
             self.model.save(spec.path)
             self.summary.append(f"  The model is saved at {spec.path}")
 

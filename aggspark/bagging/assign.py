@@ -9,12 +9,13 @@ from pyspark.sql import types as T
 
 from aggspark.bagging.cells import Cutter, Router
 from aggspark.bagging.group import GroupBags
+from aggspark.bagging.keys import check_id
 from aggspark.bagging.label import LabelBags
 from aggspark.bagging.shuffle import over_cells
-from aggspark.bagging.source import Reading
+from aggspark.bagging.source import Intake
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError
-from aggspark.core.frames import column, require_frame
+from aggspark.core.frames import column, find, require_frame
 from aggspark.features.columns import FeatureList, Features, Label, choose_features, refuse_label_among
 
 
@@ -28,12 +29,14 @@ def assign_bags(
     """`df` with a `bag_id` column. Every bag has at least `min_size` rows, and no row is lost.
 
     Bags hold fewer than twice `min_size`, except under `GroupBags`. They depend on the data and the seed, not on
-    partitioning or row order. `features` defaults to every column but the id and the label.
+    partitioning or row order. `features` defaults to every column but the id and the label. If `df` has a label,
+    name it: any other column may shape the bags, which would then reveal it.
     """
     require_frame(df, "The input")
     bagging = Bagging.require(bagging)
     if "bag_id" in (name.lower() for name in df.columns):
         raise AggsparkError('The input already has a column "bag_id". Rename or drop it first.')
+    check_id(id)
     label = None if label is None else Label.of(label)
     by_label = isinstance(bagging, LabelBags)
     if by_label and label is None:
@@ -44,16 +47,17 @@ def assign_bags(
     chosen, guessed = choose_features(df, features, others) if described else (Features(), [])
     if label:
         refuse_label_among(label, [*chosen.columns(), *bagging.columns(), id], "a feature, a key or the id")
-    # Positional names keep dots, spaces and repeats away from Arrow.
-    extra = {"row": F.struct(*(column(name).alias(f"c{i}") for i, name in enumerate(df.columns)))}
+    # Positional names keep dots and spaces away from Arrow.
+    names = [find(df, name, "The").name for name in df.columns]
+    extra = {"row": F.struct(*(column(name).alias(f"c{i}") for i, name in enumerate(names)))}
     if id is None:
         # The label orders only those rows that nothing else tells apart.
         unlabelled = _hash_of([name for name in df.columns if not label or name.lower() != label.column.lower()])
         extra["twin"] = F.struct(unlabelled, _hash_of(df.columns))
         if not described:
             extra["content"] = unlabelled
-    reading = Reading(chosen, guessed, bagging, id, label if by_label else None, sample_labels=by_label, extra=extra)
-    source = reading.read(df)
+    intake = Intake(chosen, guessed, bagging, id, label if by_label else None, sample_labels=by_label, extra=extra)
+    source = intake.read(df)
 
     if isinstance(bagging, GroupBags):
         bagged = bagging.with_bags(source.rows)

@@ -7,6 +7,15 @@ from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import as_text, column, find_scalar
 
 
+def check_id(id: object) -> None:
+    if not isinstance(id, str | None):
+        raise AggsparkError(f"id must name one column, not {id!r:.60}. Join several into one first, with concat_ws.")
+
+
+def id_dtype(df: DataFrame, id: str | None) -> str | None:
+    return find_scalar(df, id, "Id").dataType.simpleString() if id else None
+
+
 def id_text(df: DataFrame, name: str) -> Column:
     return as_text(find_scalar(df, name, "Id"))
 

@@ -16,7 +16,8 @@ from aggspark.features.matrix import Ints
 class KMeansBags(Bagging):
     """k-means on the features with a floor on the size: the best choice for most tables.
 
-    `whiten` gives every direction of the features equal weight. `effort="high"` finds tighter bags, more slowly.
+    `whiten` gives every direction of the numeric features equal weight, and rare categories less. `effort="high"`
+    finds tighter bags, more slowly.
     """
 
     strategy = "kmeans"

@@ -19,6 +19,10 @@ class LabelBags(LineBagging):
 
     super_bags: bool = False
 
+    def _leak(self, private: bool, members: bool) -> str | None:
+        message = 'Without privacy, membership in LabelBags reveals each row\'s label. Add privacy, or members="none".'
+        return message if members and not private else None
+
     def space(self, sample: pa.Table, encoding: Encoding) -> Space:
         return lambda rows: vector(rows, "label")[:, None]
 

@@ -20,15 +20,18 @@ class Scorer(Protocol):
     @property
     def _encoding(self) -> Encoding: ...
 
+    @property
+    def _from_exact_labels(self) -> bool: ...
+
     def _score(self, df: DataFrame) -> tuple[DataFrame, Column]: ...
 
     def _digest(self) -> str: ...
 
 
 class SortedBags(LineBagging):
-    """Sorts on a number or date column, or on a model's prediction. Missing values sort last.
+    """Sorts on a number or date column, or on a model's prediction. Missing values sort after nearly all others.
 
-    A model that was fitted from releases costs no further privacy here.
+    A model that was fitted from private releases costs no further privacy here.
     """
 
     strategy = "sorted"
@@ -37,6 +40,14 @@ class SortedBags(LineBagging):
 
     def columns(self) -> list[str]:
         return [self.by] if isinstance(self.by, str) else self.by._encoding.columns
+
+    def _leak(self, private: bool, members: bool) -> str | None:
+        if private and not isinstance(self.by, str) and self.by._from_exact_labels:
+            return (
+                "The model to sort by was fitted without aggspark's privacy, and the bags show something of its "
+                "labels. If those are also this release's labels, epsilon does not hold: sort by a private model."
+            )
+        return None
 
     def guide(self, df: DataFrame) -> tuple[DataFrame, Column]:
         if not isinstance(self.by, str):

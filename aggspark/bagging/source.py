@@ -36,7 +36,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Intake:
     """What to take from the input."""
 
     features: Features

@@ -45,6 +45,10 @@ class Bagging(Spec):
         """The input columns that it reads besides the features."""
         return []
 
+    def _leak(self, private: bool, members: bool) -> str | None:
+        """A warning, if its bags could reveal labels in a release with or without privacy and members."""
+        return None
+
     def guide(self, df: DataFrame) -> tuple[DataFrame, Column | None]:
         """A label-free value that it needs for each row, which `space` finds in the column `guide`."""
         return df, None
@@ -57,7 +61,7 @@ class Bagging(Spec):
         return runs(even_sizes(len(points), self.min_size))
 
     def settings(self) -> dict[str, Any]:
-        """What the manifest records."""
+        """What the manifest records. Its digest holds a name, so a new option must be left out while at its default."""
         return {"strategy": self.strategy, **self.model_dump(mode="json")}
 
 

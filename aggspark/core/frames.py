@@ -1,5 +1,7 @@
 """Small things done to any DataFrame: finding users' columns, converting them, caching."""
 
+import difflib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -8,7 +10,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.core.errors import AggsparkError, suggestion
+from aggspark.core.errors import AggsparkError
 
 TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 NUMBERS = (T.NumericType, T.BooleanType, T.NullType, *TIMES)
@@ -28,11 +30,17 @@ def find(df: DataFrame, name: str, role: str) -> T.StructField:
     if len(matches) > 1:
         raise AggsparkError(f'{role} column "{name}" appears {len(matches)} times in the input. Rename the others.')
     if not matches:
-        # Numbers for names mean that a data row was taken for the header. It holds a label, so it is not shown.
-        headless = any(other.lstrip("-").replace(".", "", 1).isdigit() for other in df.columns)
-        hint = "If the file has no header row, name its columns." if headless else suggestion(str(name), df.columns)
+        # The names are never listed: a data row that was taken for the header holds a label.
+        names = {other.lower(): other for other in df.columns if not looks_like_value(other)}
+        close = difflib.get_close_matches(str(name).lower(), names, n=1)
+        hint = f'Did you mean "{names[close[0]]}"?' if close else "Check its name, and that a CSV file has a header."
         raise AggsparkError(f'{role} column "{name}" is not in the input. {hint}')
     return matches[0]
+
+
+def looks_like_value(name: str) -> bool:
+    """Whether a column's name is more likely a cell of a data row. Spark adds digits to a name that repeats."""
+    return bool(re.fullmatch(r"[-+]?[\d.,]+|(yes|no|true|false)\d*", name.strip(), re.IGNORECASE))
 
 
 def find_scalar(df: DataFrame, name: str, role: str) -> T.StructField:

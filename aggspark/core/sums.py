@@ -55,6 +55,11 @@ def sum_over(
     return add_up(stored_sums(iter(totals.toArrow().to_batches())))
 
 
+def needs_second_stage(rows: int, width: int) -> bool:
+    """Whether every partition's sums could be too much for the driver: they are many, or each has a large XᵀX."""
+    return rows > 10**7 or (rows > 10**5 and width > 256)
+
+
 def stored_sums(batches: Iterator[pa.RecordBatch]) -> Iterator[Sums]:
     """The arrays in a binary column named `sums`."""
     return (load_sums(blob) for blob in blobs(batches, "sums"))

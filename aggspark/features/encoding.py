@@ -42,6 +42,10 @@ class NumericTerm(Stored):
     length: int | None = None
     """The number of values in an array or vector column; None for a scalar."""
 
+    @property
+    def unit(self) -> str | None:
+        return "days" if self.dtype == "date" else "seconds" if self.dtype.startswith("timestamp") else None
+
     def names(self) -> list[str]:
         return [self.column] if self.length is None else [f"{self.column}[{i}]" for i in range(self.length)]
 
@@ -83,6 +87,8 @@ class Encoding(Stored):
     """The mean of each numeric value in a sample of the rows. It also stands in for missing values."""
     scale: tuple[float, ...] = ()
     """Likewise the standard deviation, or 1 for a constant."""
+    absent: tuple[int, ...] = ()
+    """The numeric values that the sample never had. Their centre is 0, which stands for nothing."""
 
     @property
     def numbers(self) -> int:
@@ -216,10 +222,10 @@ def as_array(field: T.StructField) -> Column:
 def numeric_values(df: DataFrame, term: NumericTerm) -> Column:
     """The term's value or array of values."""
     field = find(df, term.column, "Feature")
-    was_time, is_time = term.dtype.startswith(("date", "timestamp")), isinstance(field.dataType, TIMES)
+    was_time, is_time = bool(term.unit), isinstance(field.dataType, TIMES)
     if was_time and (is_time or isinstance(field.dataType, T.StringType | T.NullType)):
         return as_number(field, term.dtype)
-    if isinstance(field.dataType, SCALARS) != (term.length is None) or was_time or is_time:
+    if isinstance(field.dataType, SCALARS) != (term.length is None) or was_time or (is_time and term.dtype != "void"):
         raise AggsparkError(
             f'Feature column "{term.column}" is {field.dataType.simpleString():.60} here, '
             f"but was {term.dtype} when it was published. Convert it first."

@@ -53,7 +53,8 @@ def with_scaling(encoding: Encoding, sample: Arrow) -> Encoding:
     shifted = values - lowest
     centre, scale = lowest + shifted.mean(axis=0).filled(0), shifted.std(axis=0).filled(0)
     scale[scale == 0] = 1
-    return encoding.model_copy(update={"centre": tuple(centre.tolist()), "scale": tuple(scale.tolist())})
+    found = {"centre": centre, "scale": scale, "absent": np.flatnonzero(values.count(axis=0) == 0)}
+    return encoding.model_copy(update={name: tuple(each.tolist()) for name, each in found.items()})
 
 
 def has_fault(df: DataFrame, encoding: Encoding) -> Column:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,8 +12,6 @@ from aggspark.core.sums import Sums, add_up
 from aggspark.features.matrix import Floats, Ints, Matrix
 
 FOLDS = 10
-SPLIT_ROWS = 50_000
-"""A bag with more rows than this is spread over several blocks."""
 BLOCK_VALUES = 1_000_000
 
 
@@ -92,28 +91,17 @@ class Block:
         matrix = self.matrix.take(slice(start, start + int(rows.sum())))
         return Block(matrix, rows, self.bags.take(slice(first, last)), self.piece_of)
 
-    def cut(self, name: str = "", split_rows: int = SPLIT_ROWS) -> Iterator["Block"]:
-        """Blocks of bounded size, with each bag of more than `split_rows` rows in pieces."""
-        step = block_rows(self.matrix)
-        large = self.rows > split_rows
-        edges = np.flatnonzero((np.diff(self.starts // step) > 0) | large[1:] | large[:-1]) + 1
-        for first, last in zip([0, *edges], [*edges, len(self.rows)], strict=True):
-            block = self.slice(first, last)
-            if large[first]:
-                yield from block.pieces(f"{name}/{first}", min(step, split_rows))
-            else:
-                yield block
+    def cut(self) -> Iterator["Block"]:
+        """Blocks of whole bags, each of about `BLOCK_VALUES`."""
+        step = max(1, BLOCK_VALUES // max(8, self.matrix.numeric.shape[1] + self.matrix.slots.shape[1]))
+        edges = np.flatnonzero(np.diff(self.starts // step) > 0) + 1
+        return (self.slice(first, last) for first, last in pairwise([0, *edges, len(self.rows)]))
 
     def pieces(self, name: str, step: int) -> Iterator["Block"]:
         """A block of one bag, as pieces of at most `step` rows."""
         for start in range(0, len(self.matrix), step):
             matrix = self.matrix.take(slice(start, start + step))
             yield Block(matrix, np.array([len(matrix)]), self.bags, name)
-
-
-def block_rows(matrix: Matrix) -> int:
-    """How many rows like these make a block."""
-    return max(1, BLOCK_VALUES // max(8, matrix.numeric.shape[1] + matrix.slots.shape[1]))
 
 
 class Blocks(Protocol):

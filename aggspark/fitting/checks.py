@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar, cast
 
 from aggspark.core.errors import AggsparkError, suggestion
+from aggspark.features.columns import Label
 from aggspark.fitting.families import GAMMA, Family
 from aggspark.fitting.inputs import Inputs, label_total
 from aggspark.releases.release import Release
@@ -49,22 +50,26 @@ def check_labels(release: Release, family: Family) -> None:
     facts, sums, (total, rows) = release._facts, release._sums, label_total(release)
     if facts.aggregate == "rados":
         return
-    low, high = family.lowest, family.highest
     noise = facts.operator.noise_variance / rows**2 if facts.operator else float(sums["max_noise"])
     # The least and greatest of many noisy labels stray far: Laplace noise passes 20 deviations once in 10¹² draws.
     slack = 20 * math.sqrt(noise) + 1e-9
     least, most = (total / rows,) * 2 if facts.operator else (float(sums["min_label"]), float(sums["max_label"]))
-    if (bounds := facts.label.bounds) and (bounds[0] < low or bounds[1] > high):
-        found = f"has the bounds ({bounds[0]:g}, {bounds[1]:g})"
-    elif least < low - slack or most > high + slack or (family is GAMMA and most <= -slack + 1e-9):
-        found = f"has means from {least:.3g} to {most:.3g}"
-    else:
-        return
+    check_bounds(facts.label, release.name, family)
+    if least < family.lowest - slack or most > family.highest + slack or (family is GAMMA and most <= -slack + 1e-9):
+        raise _wrong_family(facts.label, release.name, family, f"has means from {least:.3g} to {most:.3g}")
+
+
+def check_bounds(label: Label, release: str, family: Family) -> None:
+    if (bounds := label.bounds) and (bounds[0] < family.lowest or bounds[1] > family.highest):
+        raise _wrong_family(label, release, family, f"has the bounds ({bounds[0]:g}, {bounds[1]:g})")
+
+
+def _wrong_family(label: Label, release: str, family: Family, found: str) -> AggsparkError:
+    high = family.highest
     needs = "between 0 and 1" if high == 1 else "above 0" if family is GAMMA else "of 0 or more"
     remedy = "Choose another family" + (", or publish with Label(positive=…)." if high == 1 else ".")
-    raise AggsparkError(
-        f'The {family.name} family needs labels {needs}, but "{facts.label.column}" in release "{release.name}" '
-        f"{found}. {remedy}"
+    return AggsparkError(
+        f'The {family.name} family needs labels {needs}, but "{label.column}" in release "{release}" {found}. {remedy}'
     )
 
 

@@ -12,12 +12,15 @@ from aggspark.bagging.shuffle import over_cells
 from aggspark.core.arrow import Arrow, regrouped, vector
 from aggspark.core.errors import AggsparkError
 from aggspark.features.matrix import Ints
-from aggspark.fitting.blocks import BLOCK_VALUES, SPLIT_ROWS, Bags, Block
+from aggspark.fitting.blocks import BLOCK_VALUES, Bags, Block
 from aggspark.fitting.combining import Translation
 from aggspark.fitting.sources import PACKED_SCHEMA, Feed, pack_blocks
 from aggspark.privacy.operator import row_weights
 from aggspark.releases.manifest import OperatorFacts
 from aggspark.releases.release import Release
+
+SPLIT_ROWS = 50_000
+"""A bag with more rows than this is spread over several blocks."""
 
 _CELL_VALUES = 4 * BLOCK_VALUES
 _LABEL_COLUMNS = ("bag_id", "size", "label", "noise_variance")

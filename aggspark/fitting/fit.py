@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
 from aggspark.features.encoding import Encoding
+from aggspark.features.matrix import Floats, Ints
 from aggspark.fitting.checks import check_labels, check_numbers, look_up, release_list, unidentified
 from aggspark.fitting.choice import choose_method
 from aggspark.fitting.families import FAMILIES, Family
@@ -58,16 +59,13 @@ def fit(
     if method == "auto":
         method, reason, corrected = choose_method(inputs, problem)
         inputs.bag_frames = corrected or inputs.bag_frames
-    chosen = look_up("method", method, METHODS)
-    if wrong := inputs.aggregates - set(chosen.aggregates):
-        raise AggsparkError(
-            f'method="{method}" cannot fit a release with aggregate="{min(wrong)}". Use method="auto", '
-            f'or publish with aggregate="{chosen.aggregates[0]}".'
-        )
+    for aggregate in sorted(inputs.aggregates):
+        check_method(method, family, aggregate)
     log.info("Fitting a %s model by the %s method", family, method)
-    solution = chosen.run(inputs, problem, options)
+    solution = METHODS[method].run(inputs, problem, options)
 
-    doubts = unidentified(inputs) or few_bag_doubts(inputs, chosen_family)
+    blind = unidentified(inputs)
+    doubts = [*(blind or few_bag_doubts(inputs, chosen_family))]
     if reason and method == "aggregate" and inputs.largest_bag > 1 and inputs.lacks_rows:
         doubts.append(
             "Without its members' features, the fit had to use centroids, which is less accurate. Pass rows=."
@@ -95,6 +93,8 @@ def fit(
             releases=tuple(manifest.name for manifest in inputs.manifests),
             rows=sum(manifest.rows for manifest in inputs.manifests),
             bags=sum(manifest.bags for manifest in inputs.manifests),
+            private=all(manifest.privacy for manifest in inputs.manifests),
+            sound=solution.converged and not swamped and not blind,
             notes=(*doubts, *_notes(problem, solution, inputs.encoding)),
         )
     )
@@ -105,6 +105,20 @@ def check_options(family: object, method: object, l2: object, intercept: object,
     if method != "auto":
         look_up("method", method, METHODS, ["auto"])
     check_numbers(l2, intercept, decay)
+
+
+def check_method(method: str, family: str, aggregate: str) -> None:
+    """Refuse a method or a family that cannot fit this kind of release."""
+    if method != "auto" and aggregate not in (fits := METHODS[method].aggregates):
+        raise AggsparkError(
+            f'method="{method}" cannot fit a release with aggregate="{aggregate}". Use method="auto", '
+            f'or publish with aggregate="{fits[0]}".'
+        )
+    if "mean_operator" in (method, aggregate) and not FAMILIES[family].canonical:
+        raise AggsparkError(
+            f"A mean operator cannot fit the {family} family, whose link is not canonical. "
+            'Use family="poisson", which has the same link, or publish bags.'
+        )
 
 
 def _problem(inputs: Inputs, family: Family, l2: float | None, intercept: bool) -> Problem:
@@ -129,12 +143,24 @@ def _in_input_units(solution: Solution, encoding: Encoding, intercept: bool) -> 
     }
     if (covariance := solution.covariance) is not None:
         errors = np.sqrt(np.maximum(covariance.diagonal()[1:], 0)) / scale
-        # Levels are left out: they are always undetermined together, and are taken to sum to zero.
-        errors[np.flatnonzero((np.abs(solution.undetermined[:, 1 : 1 + encoding.numbers]) > 1e-4).any(axis=0))] = np.inf
+        errors[_unidentified_columns(solution.undetermined, encoding)] = np.inf
         fields["standard_errors"] = errors.tolist()
         if intercept:
             fields["intercept_standard_error"] = float(np.sqrt(max(at_zero @ covariance @ at_zero, 0)))
     return fields
+
+
+def _unidentified_columns(directions: Floats, encoding: Encoding) -> Ints:
+    """The features that the undetermined directions move. A term's levels can always move together: that is no fault.
+
+    Hashed slots are left out, since most may be empty and none belongs to one term.
+    """
+    parts, first = [directions[:, 1 : 1 + encoding.numbers]], 1 + encoding.numbers
+    for term in encoding.categorical if len(directions) and not encoding.hash_size else ():
+        levels = directions[:, first : first + len(term.values)]
+        parts.append(levels - np.median(levels, axis=1, keepdims=True))
+        first += len(term.values)
+    return np.flatnonzero((np.abs(np.hstack(parts)) > 1e-4).any(axis=0))
 
 
 def _notes(problem: Problem, solution: Solution, encoding: Encoding) -> list[str]:

@@ -11,7 +11,7 @@ from aggspark.fitting.blocks import Block, Blocks
 from aggspark.fitting.losses import estimate_dispersion, fold_sums
 from aggspark.fitting.problem import Problem, Solution
 from aggspark.fitting.quadratic import Quadratic, Ridge
-from aggspark.fitting.tuning import choose_l2, fold_count
+from aggspark.fitting.tuning import choose_l2, fixed_l2, fold_count, l2_against_noise
 
 _UNEVEN = 0.1
 """Weights that are off by this coefficient of variation cost 1% in variance: past it they get a second pass."""
@@ -84,6 +84,10 @@ def _at_start(problem: Problem, sums: Sums, gradients: Floats, hessians: Floats)
 def _solve(problem: Problem, model: Quadratic, meat: Floats) -> Solution:
     ridge, sums = Ridge(problem, model.hessian), model.sums
     l2, reason = choose_l2(problem, model, ridge)
+    # The weights are rescaled, so a default l2 would shrink no harder however loud the noise.
+    if problem.l2 is None and fixed_l2(problem, sums["bags"]) and sums["noise squares"] > 0:
+        needed = l2_against_noise(problem, model, ridge, float(sums["noise squares"] / sums["weight"]))
+        l2, reason = max((l2, reason), (needed, "chosen from the known noise, as no bags can be held out"))
     step = ridge.step(model.theta, model.gradient, l2)
     theta = model.theta + step
     if l2 == 0 and not ridge.known.all():

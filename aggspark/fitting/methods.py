@@ -83,11 +83,6 @@ def em(inputs: Inputs, problem: Problem) -> Solution:
 
 
 def mean_operator(inputs: Inputs, problem: Problem) -> Solution:
-    if not problem.family.canonical:
-        raise AggsparkError(
-            f"A mean operator cannot fit the {problem.family.name} family, whose link is not canonical. "
-            'Use family="poisson", which has the same link, or publish bags.'
-        )
     if inputs.aggregates == {"rados"}:
         return proportions.operator_of_rados(inputs, problem)
     weighted = zip(inputs.readings, inputs.manifests, strict=True)

@@ -45,6 +45,10 @@ class Fitted(Stored):
     releases: tuple[str, ...] = ()
     rows: int = 0
     bags: int = 0
+    private: bool | None = None
+    """Whether every release had aggspark's privacy. None if that was not recorded."""
+    sound: bool = True
+    """False if the fit did not converge, noise swamped it, or its bags could not identify it."""
     notes: tuple[str, ...] = ()
     """Among them, why there are no standard errors when there are none."""
 
@@ -111,6 +115,10 @@ class Model(ml.Model, HasPredictionCol, MLWritable, MLReadable["Model"]):
     @property
     def _encoding(self) -> Encoding:
         return self._fitted.encoding
+
+    @property
+    def _from_exact_labels(self) -> bool:
+        return self._fitted.private is False
 
     def _digest(self) -> str:
         return hashlib.sha256(np.array([self.intercept, *self._fitted.coefficients]).tobytes()).hexdigest()

@@ -19,6 +19,7 @@ from aggspark.core.tables import check_format, literal_path, local_path
 FORMAT_VERSION = 1
 
 _FILE = "part-00000.json"
+_MARK = '"class": "aggspark.'
 
 Stage = TypeVar("Stage", bound=Params)
 
@@ -47,13 +48,14 @@ def _write_stage(stage: Params, path: str, overwrite: bool, **content: Any) -> N
     folder = local_path(path)
     if folder is None:
         if (held := _first_line(path)) is not None:
-            _refuse_to_replace(path, ours='"class": "aggspark.' in held, overwrite=overwrite)
+            _refuse_to_replace(path, _MARK in held, overwrite)
         frame = SparkSession.active().createDataFrame(pa.table({"value": [text]})).coalesce(1)
         frame.write.mode("overwrite" if overwrite else "error").text(f"{path}/metadata")
         return
-    target = folder / "metadata" / _FILE
+    target = _local_file(folder)
     if any(target.parent.glob("*")):
-        _refuse_to_replace(path, ours=target.exists(), overwrite=overwrite)
+        ours = target.exists() and (target.name == _FILE or _MARK.encode() in target.read_bytes())
+        _refuse_to_replace(path, ours, overwrite)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
@@ -61,6 +63,11 @@ def _write_stage(stage: Params, path: str, overwrite: bool, **content: Any) -> N
             Path(scratch, _FILE).replace(target)
     except OSError as error:
         raise AggsparkError(f'Cannot write to "{path}": {error.strerror}. Choose another folder.') from None
+
+
+def _local_file(folder: Path) -> Path:
+    """A copy of a stage that was saved at a URI has the file name that Spark gave it."""
+    return max((folder / "metadata").glob("part-*"), default=folder / "metadata" / _FILE)
 
 
 def _refuse_to_replace(path: str, ours: bool, overwrite: bool) -> None:
@@ -82,7 +89,7 @@ def _first_line(uri: str) -> str | None:
 def read_stage(path: str, kind: Literal["model", "estimator"]) -> dict[str, Any]:
     folder, text = local_path(path), None
     with suppress(OSError):
-        text = (folder / "metadata" / _FILE).read_bytes() if folder else _first_line(path)
+        text = _local_file(folder).read_bytes() if folder else _first_line(path)
     if text is None:
         raise AggsparkError(f'There is no {kind} at "{path}". Check the path, or fit and save one first.')
     try:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from aggspark.core.arrow import from_lists, vector
-from aggspark.core.sums import Sums, sum_over
+from aggspark.core.sums import Sums, needs_second_stage, sum_over
 from aggspark.features.matrix import Floats, Matrix
 from aggspark.releases.manifest import Manifest
 
@@ -38,7 +38,8 @@ def diagnose(facts: Manifest, sums: Sums, bags: DataFrame) -> dict[str, Any]:
                 labels = vector(batch, "label") - mean_label
                 yield bag_moments(centroids, vector(batch, "size"), labels, vector(batch, "noise_variance"))
 
-        found |= linear_figures(facts, sums["gram"], sum_over(bags, moments, many=facts.bags > 10**7))
+        many = needs_second_stage(facts.bags, encoding.width)
+        found |= linear_figures(facts, sums["gram"], sum_over(bags, moments, many))
     return found
 
 

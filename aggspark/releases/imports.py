@@ -4,20 +4,21 @@ import logging
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import cast, get_args
+from typing import cast
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from aggspark.bagging.keys import id_dtype
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Reading
-from aggspark.core.errors import AggsparkError, AggsparkWarning, suggestion
-from aggspark.core.frames import cached, find, require_frame
+from aggspark.bagging.source import Intake
+from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.core.frames import cached, require_frame
 from aggspark.features.columns import FeatureList, Features, Label, choose_features
 from aggspark.privacy.mechanisms import BagLabels
 from aggspark.releases.draws import Draw
 from aggspark.releases.given_bags import draw_given_bags
-from aggspark.releases.manifest import Description, Members, Settings
+from aggspark.releases.manifest import Description, Members, Settings, check_members
 from aggspark.releases.matching import CELL, labelled_cells, match_of, pair, remarks, row_keys, tally
 from aggspark.releases.protocol import publish_once
 from aggspark.releases.release import Release
@@ -47,10 +48,7 @@ def import_aggregates(
     """
     reports = _report_list(reports)
     require_frame(rows, "rows")
-    if members not in get_args(Members):
-        raise AggsparkError(f'There is no members "{members}". {suggestion(str(members), get_args(Members))}')
-    if members == "ids" and id is None:
-        raise AggsparkError('members="ids" needs an id column. Name it with id=, or use members="features".')
+    check_members(members, id)
     for report in reports:
         report.check_keys(rows)
     chosen, guessed = _features(reports, rows, features, id)
@@ -60,25 +58,25 @@ def import_aggregates(
 
     keys = row_keys(rows, reports)
     extra = {"keys": keys} if id else {"keys": keys, "content": keys}
-    reading = Reading(chosen, guessed, RandomBags(min_size=1), id, extra=extra)
+    intake = Intake(chosen, guessed, RandomBags(min_size=1), id, extra=extra)
     with ExitStack() as stack:
-        release = publish_once(store, name, settings, lambda: _draw(reports, rows, reading, members, stack))
+        release = publish_once(store, name, settings, lambda: _draw(reports, rows, intake, members, stack))
     for note in release._facts.notes:
         warnings.warn(note, AggsparkWarning, stacklevel=2)
     return release
 
 
-def _draw(reports: list[Report], rows: DataFrame, reading: Reading, members: Members, stack: ExitStack) -> Draw:
+def _draw(reports: list[Report], rows: DataFrame, intake: Intake, members: Members, stack: ExitStack) -> Draw:
     log.info("Matching the reports to the rows")
     pairs = stack.enter_context(cached(pair(reports, rows)))
     tallies = tally(pairs, reports)
-    source = reading.read(rows)
+    source = intake.read(rows)
     copies = source.rows.select("*", F.posexplode("keys").alias(*CELL)).drop("keys")
     bagged = copies.join(labelled_cells(pairs, reports, tallies), CELL, "inner").drop(*CELL)
     count = sum(row.rows - row.unmatched_rows for row in tallies)
     description = Description(
         encoding=source.encoding,
-        id_dtype=find(rows, reading.id, "Id").dataType.simpleString() if reading.id else None,
+        id_dtype=id_dtype(rows, intake.id),
         matches=tuple(map(match_of, tallies)),
         notes=tuple(note for report, row in zip(reports, tallies, strict=True) for note in remarks(report, row)),
     )

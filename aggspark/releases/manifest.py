@@ -2,12 +2,12 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from pydantic import ValidationError
-
-from aggspark.core.errors import AggsparkError
+from aggspark.bagging.keys import check_id
+from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.tables import check_format
 from aggspark.features.columns import Features, Label
 from aggspark.features.encoding import Encoding, Stored
@@ -117,12 +117,20 @@ class Manifest(Settings, Description):
     @classmethod
     def parse(cls, name: str, text: str) -> "Manifest":
         what = f'The manifest of release "{name}"'
-        try:
+        with suppress(ValueError, TypeError, AttributeError):
             stored = json.loads(text)
             check_format(what, stored.get("format_version"), FORMAT_VERSION)
-            return cls.model_validate(stored)
-        except (ValueError, TypeError, AttributeError, ValidationError):
-            raise AggsparkError(f"{what} is damaged. Restore the store's manifest table from a backup.") from None
+            with suppress(AggsparkError):  # A spec's own message would blame the caller's settings.
+                return cls.model_validate(stored)
+        raise AggsparkError(f"{what} is damaged. Restore the store's manifest table from a backup.")
+
+
+def check_members(members: str, id: str | None) -> None:
+    check_id(id)
+    if members not in get_args(Members):
+        raise AggsparkError(f'There is no members "{members}". {suggestion(str(members), get_args(Members))}')
+    if members == "ids" and id is None:
+        raise AggsparkError('members="ids" needs an id column. Name it with id=, or use members="features".')
 
 
 def privacy_statement(settings: Settings) -> str:

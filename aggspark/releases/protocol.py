@@ -12,6 +12,7 @@ A rerun takes up the steps wherever they stopped.
 import logging
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
@@ -21,7 +22,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.core.errors import AggsparkError, AggsparkWarning
-from aggspark.core.sums import Sums, stored_sums, sum_over
+from aggspark.core.sums import Sums, needs_second_stage, stored_sums, sum_over
 from aggspark.privacy.ledger import History
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.releases.draws import Draw
@@ -33,13 +34,12 @@ from aggspark.releases.work import DRAW_SCHEMA
 
 log = logging.getLogger(__name__)
 
-_MANY_ROWS = 10**7
-
 
 def publish_once(store: Store, name: str, settings: Settings, prepare: Callable[[], Draw]) -> Release:
     """`prepare` reads and checks the input. It is called only if a draw is needed, and before anything is written."""
     if not isinstance(store, Store):
         raise AggsparkError(f'store must be a Store, as in Store(spark, "lake/ads"), not {store!r:.60}.')
+    store._require_work_area()
     key = release_key(name)
     history = store._ledger.history()
     if settings.reports and history.budget and not history.find("claim", name):
@@ -85,19 +85,20 @@ def _publish(store: Store, name: str, settings: Settings, history: History, draw
         log.info("Aggregating %s rows%s", f"{draw.rows:,}", " and adding noise" if settings.privacy else "")
         try:
             store._work.write(key, token, _described(draw))
-            sums = draw_sums(store._work.read(key, token), draw.rows)
-            if sums.get("rows") != draw.rows or sums.get("min_size", np.inf) < (settings.bagging or {}).get(
-                "min_size", 1
-            ):
+            many = needs_second_stage(draw.rows, draw.description.encoding.width)
+            sums = draw_sums(store._work.read(key, token), many)
+            floor = (settings.bagging or {}).get("min_size", 1)
+            if sums.get("rows") != draw.rows or sums.get("min_size", np.inf) < floor:
                 raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
         except Exception:
-            store._work.clear(key, token)
+            with suppress(Exception):  # The first failure is the one to report.
+                store._work.clear(key, token)
             raise
     settled = store._ledger.settle(history, name, token)
     try:
         blobs = store._work.read(key, settled)
         if sums is None or settled != token:
-            sums = draw_sums(blobs, _MANY_ROWS + 1)
+            sums = draw_sums(blobs, many=True)
     except AnalysisException:
         sums = {}
     if not sums or sums.get("rows") != sums.get("expected_rows", -1):
@@ -117,8 +118,8 @@ def _described(draw: Draw) -> DataFrame:
     return draw.blobs.unionByName(draw.blobs.sparkSession.createDataFrame(pa.Table.from_batches([row]), DRAW_SCHEMA))
 
 
-def draw_sums(blobs: DataFrame, rows: int) -> Sums:
-    return sum_over(blobs.select("sums").where(F.col("sums").isNotNull()), stored_sums, many=rows > _MANY_ROWS)
+def draw_sums(blobs: DataFrame, many: bool) -> Sums:
+    return sum_over(blobs.select("sums").where(F.col("sums").isNotNull()), stored_sums, many)
 
 
 def manifest_of(name: str, settings: Settings, description: Description, sums: Sums) -> Manifest:

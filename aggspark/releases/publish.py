@@ -9,18 +9,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.bagging.group import GroupBags
+from aggspark.bagging.keys import id_dtype
 from aggspark.bagging.label import LabelBags
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Reading, Source
+from aggspark.bagging.source import Intake, Source
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError, AggsparkWarning, suggestion
-from aggspark.core.frames import find, require_frame
+from aggspark.core.frames import require_frame
 from aggspark.features.columns import FeatureList, Label, choose_features, refuse_label_among
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.draws import Draw, bag_labels, draw_bags
 from aggspark.releases.given_bags import draw_given_bags
-from aggspark.releases.manifest import Aggregate, Description, Members, Settings
+from aggspark.releases.manifest import Aggregate, Description, Members, Settings, check_members
 from aggspark.releases.protocol import publish_once
 from aggspark.releases.release import Release
 from aggspark.releases.store import Store
@@ -66,29 +67,30 @@ def publish(
         members=members,
         privacy=privacy,
     )
-    exposes_labels = isinstance(bagging, LabelBags) and privacy is None
-    if exposes_labels and members != "none":
-        message = 'Without privacy, membership in LabelBags reveals each row\'s label. Add privacy, or members="none".'
-        warnings.warn(message, AggsparkWarning, stacklevel=2)
-    reading = Reading(
+    if bagging and (leak := bagging._leak(privacy is not None, members != "none")):
+        warnings.warn(leak, AggsparkWarning, stacklevel=2)
+    intake = Intake(
         chosen,
         guessed,
         bagging or RandomBags(min_size=1),
         id,
         label,
-        sample_labels=exposes_labels,
+        sample_labels=isinstance(bagging, LabelBags) and privacy is None,
         unit=(unit, privacy.max_rows_per_unit or 1) if privacy and unit else None,
         secret=secret_token() if privacy else "",
     )
 
     def prepare() -> Draw:
         log.info("Checking and sampling the input")
-        draw = _draw(reading.read(df), settings, bagging)
+        draw = _draw(intake.read(df), settings, bagging)
         if members == "none" and draw.description.encoding.wide:
             message = 'Features this wide have no centroids, so with members="none" nothing can be fitted to them.'
             warnings.warn(f"{message} Publish the members too.", AggsparkWarning, stacklevel=4)
-        id_dtype = find(df, id, "Id").dataType.simpleString() if id else None
-        return replace(draw, description=draw.description.model_copy(update={"id_dtype": id_dtype}))
+        if absent := draw.description.encoding.absent:
+            first = draw.description.encoding.feature_names()[absent[0]]
+            message = f'Feature "{first}" has no values in a sample of the rows, so a fit will learn nothing of it.'
+            warnings.warn(f"{message} Check the input.", AggsparkWarning, stacklevel=4)
+        return replace(draw, description=draw.description.model_copy(update={"id_dtype": id_dtype(df, id)}))
 
     return publish_once(store, name, settings, prepare)
 
@@ -110,9 +112,9 @@ def _draw(source: Source, settings: Settings, bagging: Bagging | None) -> Draw:
 def _check_choices(
     label: Label, privacy: object, bagging: object, id: str | None, aggregate: str, members: str
 ) -> None:
-    for setting, value, choices in (("aggregate", aggregate, Aggregate), ("members", members, Members)):
-        if value not in get_args(choices):
-            raise AggsparkError(f'There is no {setting} "{value}". {suggestion(str(value), get_args(choices))}')
+    if aggregate not in get_args(Aggregate):
+        raise AggsparkError(f'There is no aggregate "{aggregate}". {suggestion(str(aggregate), get_args(Aggregate))}')
+    check_members(members, id)
     if aggregate in ("mean", "sample"):
         Bagging.require(bagging)
     elif bagging is not None:
@@ -126,5 +128,3 @@ def _check_choices(
         )
     if aggregate == "rados" and label.bounds not in (None, (0, 1)):
         raise AggsparkError("Rados need a label of 0 or 1. Give it bounds (0, 1), or use Label(positive=…).")
-    if members == "ids" and id is None:
-        raise AggsparkError('members="ids" needs an id column. Name it with id=, or use members="features".')

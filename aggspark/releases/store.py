@@ -32,8 +32,8 @@ class Store:
     """Where releases are kept: a folder or URI, or with `schema` a catalog schema.
 
     `work` is the label owner's private scratch area, by default the sibling `<location>_work` or `<schema>_work`.
-    Readers of releases must not have access to it. `budget` limits what each scope may spend; once set, it stays
-    with the store, and can be lowered but not raised.
+    It serves one store, and readers of releases must not have access to it. `budget` limits what each scope may
+    spend; once set, it stays with the store, and can be lowered but not raised.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class Store:
         self._spark, self._in_catalog = spark, bool(schema)
         self._address = catalog_name(schema, "schema") if schema else absolute(os.fspath(location or ""))
         self._work = self._work_area(os.fspath(work) if work else None)
+        self._work_is_named = bool(work)
         self._ledger = Ledger(self._table("ledger"))
         self._pending_budget: Budget | None = None
         if budget is not None:
@@ -94,6 +95,14 @@ class Store:
         if self._contains(address):
             raise AggsparkError("The work area holds unpublished noise, so it cannot be inside the store. Move it out.")
         return area
+
+    def _require_work_area(self) -> None:
+        """The sibling of a bucket, a container or a Volume is another one, which may be somebody else's."""
+        if not self._work_is_named and re.fullmatch(r"[\w+.-]+://[^/]+|(dbfs:)?/Volumes(/[^/]+){3}", self._address):
+            raise AggsparkError(
+                f'The store "{self._address}" is a root, with no folder beside it for unpublished noise. '
+                "Name a private folder as its work area, or put the store in a subfolder."
+            )
 
     def _contains(self, address: str) -> bool:
         """Whether a folder, schema or table is the store or lies inside it."""

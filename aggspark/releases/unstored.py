@@ -8,9 +8,10 @@ from pyspark.sql import functions as F
 
 from aggspark.bagging.group import bag_id, group_key
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Reading
+from aggspark.bagging.source import Intake
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import as_number, cached, find_scalar, is_finite, require_frame
+from aggspark.core.sums import needs_second_stage
 from aggspark.features.columns import Features, Label, refuse_label_among
 from aggspark.privacy.mechanisms import BagLabels
 from aggspark.releases.given_bags import draw_given_bags
@@ -31,7 +32,7 @@ def release_of_rows(
     refuse_label_among(settings.label, features.columns(), "among the features")
     variance = as_number(find_scalar(df, noise, "Noise variance")) if noise else F.lit(0.0)
     extra = {"guide": bag_id(group_key(df, (bag,))), "variance": variance}
-    source = Reading(features, guessed, RandomBags(min_size=1), label=settings.label, extra=extra).read(df)
+    source = Intake(features, guessed, RandomBags(min_size=1), label=settings.label, extra=extra).read(df)
 
     sizes = source.rows.groupBy("guide").agg(
         F.count("*").alias("bag_size"),
@@ -46,6 +47,6 @@ def release_of_rows(
     rows = source.rows.join(sizes.select("guide", "bag_size"), "guide", "inner").withColumnRenamed("guide", "bag_id")
     draw = draw_given_bags(source, rows, source.count, "features", BagLabels.calibrate(None, None, "mean", 1))
     with cached(draw) as blobs:
-        sums = draw_sums(blobs, source.count)
+        sums = draw_sums(blobs, needs_second_stage(source.count, source.encoding.width))
         facts = manifest_of("labelled bags", settings, Description(encoding=source.encoding), sums)
         yield Release(df.sparkSession, facts, sums, lambda name: unpacked(blobs, name))

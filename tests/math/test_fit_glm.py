@@ -17,6 +17,7 @@ from aggspark.fitting.linear import fit_linear
 from aggspark.fitting.losses import QuasiLoss
 from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram
 from aggspark.fitting.problem import Problem
+from tests.support import in_pieces
 
 TRUTH = np.array([-0.5, 0.8, -0.5, 0.2])
 ORACLES = {
@@ -105,7 +106,7 @@ def test_gradients_are_right_also_for_split_bags(family, by_row):
     matrix = Matrix(rng.normal(size=(60, 2)), rng.integers(-1, 3, (60, 2)).astype(np.int32), 3)
     rows = np.array([5, 30, 1, 4, 20])
     block = Block(matrix, rows, Bags.of(np.arange(5), rng.normal(0.5, 0.5, 5), rows, 0.1, rng.random(5)))
-    whole, split = LocalBlocks([block]), LocalBlocks(list(block.cut(split_rows=8)))
+    whole, split = LocalBlocks([block]), in_pieces(block, 8)
     loss, theta = QuasiLoss(family, 0.7, 0.01, by_row), rng.normal(0, 0.3, 6)
     expected = loss.quadratic(whole, theta, 2, meat=True)
     numerical = optimize.approx_fprime(theta, lambda point: loss.quadratic(whole, point).loss)

@@ -144,3 +144,14 @@ def test_a_huge_value_that_the_scaling_missed_leaves_the_other_coefficients_alon
     blocks = LocalBlocks([Block.of_centroids(Matrix.of_numbers(x), Bags.of(np.arange(len(y)), y))])
     expected = np.linalg.lstsq(sm.add_constant(np.delete(x, 7, 0)[:, :-1]), np.delete(y, 7))[0]
     assert fit_linear(Problem(GAUSSIAN, 5, y.mean(), 0), blocks).theta[:-1] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(("noise", "most"), [(0.01, 0.05), (3, 1.1), (1000, 100)])
+def test_few_noisy_bags_are_shrunk_as_far_as_their_noise_asks(noise, most):
+    """Against the error of predicting a constant, which is 1. Least squares has about 0.3 × noise."""
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(50):
+        x, truth = rng.normal(size=(40, 9)), np.full(9, 1 / 3)
+        y = x @ truth + rng.normal(0, np.sqrt(0.02 + noise), 40)
+        errors.append(np.sum((solve(x, y, l2=None, count=50, noise=noise)[1][1:] - truth) ** 2))
+    assert np.mean(errors) < min(most, 0.05 + 0.2 * noise)

@@ -20,6 +20,7 @@ from aggspark.fitting.proportions.invcal import fit_invcal
 from aggspark.fitting.proportions.logistic import Logistic
 from aggspark.fitting.proportions.ranking import ranked_operator
 from aggspark.fitting.proportions.refitting import fit_amm, fit_mean_map
+from tests.support import in_pieces
 
 
 class Table:
@@ -38,9 +39,10 @@ class Table:
         self.centroids = np.array([self.x[self.bag == j].mean(axis=0) for j in range(len(sizes))])
         self.problem = Problem(BINOMIAL, 6, self.y.mean())
 
-    def blocks(self, split_rows=10**6, shares=None, weight=1.0):
+    def blocks(self, split_rows=None, shares=None, weight=1.0):
         bags = Bags.of(np.arange(len(self.sizes)), self.shares if shares is None else shares, self.sizes, 0, weight)
-        return LocalBlocks(list(Block(self.matrix, self.sizes, bags).cut(split_rows=split_rows)))
+        block = Block(self.matrix, self.sizes, bags)
+        return in_pieces(block, split_rows) if split_rows else LocalBlocks([block])
 
 
 TABLE = Table([2000, 300, 150, 400, 90, 250])

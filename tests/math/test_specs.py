@@ -7,7 +7,9 @@ import pytest
 import aggspark as ag
 from aggspark.app.job_file import load_job
 from aggspark.app.session import _require_java
+from aggspark.app.window import in_time_order
 from aggspark.privacy.ledger import Entry, History
+from aggspark.releases.manifest import Manifest
 
 CONF = Path(__file__).parents[2] / "conf"
 WINE = (CONF / "wine.toml").read_text()
@@ -81,6 +83,47 @@ def test_mistakes_in_a_job_file_are_named(tmp_path, content, message):
     (tmp_path / "job.toml").write_bytes(content.encode() if isinstance(content, str) else content)
     with pytest.raises(ag.AggsparkError, match=message):
         load_job(str(tmp_path / "job.toml"))
+
+
+@pytest.mark.parametrize(
+    ("where", "filled"),
+    [
+        ("a = ${day}", r"a = 'o\'clock'"),
+        ("a = '${day}'", r"a = 'o\'clock'"),
+        ('a LIKE "${day}%" AND b = ${day}', r"""a LIKE "o\'clock%" AND b = 'o\'clock'"""),
+        ("`it's` = ${day} AND b = 'x'", r"`it's` = 'o\'clock' AND b = 'x'"),
+    ],
+)
+def test_a_parameter_stays_text_in_a_filter(where, filled):
+    assert (
+        load_job(str(CONF / "conversions.toml"), [f"input.where={where}", "params.day=o'clock"]).input.where == filled
+    )
+
+
+def test_a_misspelt_parameter_does_not_run_the_default_day():
+    with pytest.raises(ag.AggsparkError, match='Did you mean "day"'):
+        load_job(str(CONF / "conversions.toml"), ["params.dya=2026-12-25"])
+
+
+def test_an_override_displaces_its_rival_but_a_parameter_has_none():
+    sets = ['model.releases=["a"]', "params.path=p", "params.table=t", "release.name=${path}${table}"]
+    job = load_job(str(CONF / "conversions.toml"), sets)
+    assert (job.model.releases, job.model.last, job.release.name) == (("a",), None, "pt")
+
+
+def test_releases_go_by_their_dates_only_if_all_have_one():
+    assert in_time_order(["b 2026-12-24", "c 2026-12-23", "a 2026-12-24"]) == [
+        "c 2026-12-23",
+        "b 2026-12-24",
+        "a 2026-12-24",
+    ]
+    assert in_time_order(["2026-12-24", "v1", "2026-12-23"]) == ["2026-12-24", "v1", "2026-12-23"]
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"format_version": 1, "label": {"column": "y", "bounds": [2, 1]}}'])
+def test_a_damaged_manifest_is_called_damaged(text):
+    with pytest.raises(ag.AggsparkError, match='release "a" is damaged'):
+        Manifest.parse("a", text)
 
 
 def test_budgets_add_up_as_decimals_and_scope_by_scope():

@@ -83,7 +83,7 @@ def test_assign_bags_does_not_overwrite_a_column(rows):
 def test_a_huge_value_outside_the_sample_is_found_and_nan_is_not(rows, monkeypatch):
     monkeypatch.setattr(source, "SAMPLE_ROWS", 20)
     gaps = rows.withColumn("x1", F.when(F.col("id") % 2 == 0, float("nan")).otherwise(F.col("x1")))
-    reading = source.Reading(ag.Features(["x0", "x1"]), [], ag.RandomBags(10), "id")
-    assert reading.read(gaps).sample["key"] == reading.read(rows).sample["key"]
+    intake = source.Intake(ag.Features(["x0", "x1"]), [], ag.RandomBags(10), "id")
+    assert intake.read(gaps).sample["key"] == intake.read(rows).sample["key"]
     with pytest.raises(ag.AggsparkError, match='"x0" has 3 values that are infinite'):
-        reading.read(spoil("x0", -2e100)(gaps))
+        intake.read(spoil("x0", -2e100)(gaps))

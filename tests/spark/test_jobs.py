@@ -94,6 +94,8 @@ def test_a_delta_input_stays_at_its_version(spark):
         ({"input__path": "absent.csv"}, "There is nothing at"),
         ({"input__table": "absent"}, "Cannot read absent"),
         ({"model__family": "binomal"}, 'Did you mean "binomial"'),
+        ({"model__family": "binomial"}, "needs labels between 0 and 1"),
+        ({"model__method": "em"}, 'cannot fit a release with aggregate="mean"'),
         ({"input__where": "nope > 1"}, "nope"),
         ({"input__where": "y > 1"}, "could not convert a value"),
     ],

@@ -1,0 +1,51 @@
+"""The releases that `model.last` stands for, and whether their model may replace the one that is being served."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.fitting.combining import disagreement
+from aggspark.fitting.model import Model
+from aggspark.releases.release import Release
+from aggspark.releases.store import Store
+
+
+def in_time_order(names: Sequence[str]) -> list[str]:
+    """By the ISO date in each name if all have one, so that days can be filled in late. Otherwise as they are."""
+    dates = {name: found[0] for name in names if (found := re.search(r"\d{4}-\d\d-\d\d", name))}
+    return sorted(names, key=dates.__getitem__) if len(dates) == len(names) else list(names)
+
+
+class Window:
+    """The `last` releases up to the one called `name`, or up to the newest."""
+
+    def __init__(self, store: Store, name: str | None, last: int) -> None:
+        names = in_time_order(store.releases())
+        if not names:
+            raise AggsparkError(f"{store._address} holds no release. Publish one first.")
+        newest = store.open(name or names[-1])
+        end = names.index(newest.name)
+        self._later = set(names[end + 1 :])
+        self.releases: list[Release] = []
+        for release in map(store.open, names[max(0, end + 1 - last) : end]):
+            if difference := disagreement(release._facts, newest._facts):
+                warnings.warn(f'{difference} The fit leaves out "{release.name}".', AggsparkWarning, stacklevel=1)
+            else:
+                self.releases.append(release)
+        self.releases.append(newest)
+
+    def should_save(self, model: Model, path: str) -> bool:
+        """False if `path` holds the model of a later window. Raises rather than put an unsound over a sound one."""
+        try:
+            saved = Model.load(path)._fitted
+        except AggsparkError:
+            return True
+        if self._later.intersection(saved.releases):
+            return False
+        if saved.sound and not model._fitted.sound:
+            raise AggsparkError(
+                f'The new model is unreliable, as the warning says, so the one at "{path}" is kept. '
+                "Follow that warning, or choose another model.path."
+            )
+        return True
