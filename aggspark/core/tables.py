@@ -68,17 +68,25 @@ class Table:
     spark: SparkSession
     address: str
     in_catalog: bool = False
+    marks: tuple[str, ...] = ()
+    """Columns that tell a store's table, of any format version, from somebody else's of the same name."""
 
     def read(self) -> DataFrame | None:
         """The table as it is now, or None if it has never been written."""
         try:
             reader = self.spark.read
             df = reader.table(self.address) if self.in_catalog else reader.format("delta").load(self.address)
-            return df if df.columns else None
+            columns = df.columns
         except AnalysisException as error:
             if error.getCondition() in _ABSENT:
                 return None
             raise
+        if columns and not set(self.marks) <= set(columns):
+            raise AggsparkError(
+                f'The table "{self.address}" is not aggspark\'s, and a store needs that name. '
+                "Give the store a folder or schema of its own."
+            )
+        return df if columns else None
 
     def append_once(self, df: DataFrame, writer_id: str, version: int = 1, partition: str | None = None) -> None:
         """Append `df`, unless `writer_id` has already committed this version, in which case nothing happens."""

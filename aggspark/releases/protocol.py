@@ -41,7 +41,7 @@ def publish_once(store: Store, name: str, settings: Settings, prepare: Callable[
         raise AggsparkError(f'store must be a Store, as in Store(spark, "lake/ads"), not {store!r:.60}.')
     store._require_work_area()
     key = release_key(name)
-    history = store._ledger.history()
+    history = store._history()
     if settings.reports and history.budget and not history.find("claim", name):
         raise AggsparkError(
             "This store has a privacy budget, and aggspark cannot account for totals that were made elsewhere. "

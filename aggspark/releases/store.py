@@ -16,7 +16,7 @@ from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.sums import Sums, dump_sums, load_sums
 from aggspark.core.tables import Table, absolute, catalog_name, check_format
 from aggspark.core.workers import map_batches
-from aggspark.privacy.ledger import Ledger
+from aggspark.privacy.ledger import History, Ledger
 from aggspark.privacy.terms import Budget
 from aggspark.releases.manifest import FORMAT_VERSION, Manifest
 from aggspark.releases.release import BAGS_SCHEMA, MEMBERS_SCHEMA, Release
@@ -26,6 +26,12 @@ MAX_NAME_LENGTH = 256
 
 _MANIFEST_SCHEMA = "release string, name string, created_at timestamp, format_version int, manifest string, sums binary"
 _CHARGES_SCHEMA = "scope string, name string, epsilon double, delta double, recorded_at timestamp"
+_MARKS = {
+    "ledger": ("sequence", "format_version"),
+    "manifest": ("release", "format_version"),
+    "bags": ("release", "bag_id"),
+    "members": ("release", "bag_id"),
+}
 
 
 class Store:
@@ -58,7 +64,7 @@ class Store:
             if not isinstance(budget, Budget):
                 raise AggsparkError(f"budget must be a Budget, as in Budget(epsilon=3), not {budget!r:.60}.")
             self._create()
-            self._ledger.set_budget(self._ledger.history(), budget)
+            self._ledger.set_budget(self._history(), budget)
 
     def open(self, name: str) -> Release:
         release = self._find(name)
@@ -114,7 +120,16 @@ class Store:
         )
 
     def _table(self, name: str) -> Table:
-        return Table(self._spark, f"{self._address}{'.' if self._in_catalog else '/'}{name}", self._in_catalog)
+        address = f"{self._address}{'.' if self._in_catalog else '/'}{name}"
+        return Table(self._spark, address, self._in_catalog, _MARKS[name])
+
+    def _history(self) -> History:
+        """The ledger's entries. Before the first is written, this refuses a place where a table's name is taken."""
+        history = self._ledger.history()
+        if not history.entries:
+            for name in ("manifest", "bags", "members"):
+                self._table(name).read()
+        return history
 
     def _create(self) -> None:
         if self._in_catalog:

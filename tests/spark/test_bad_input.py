@@ -75,6 +75,15 @@ def test_the_work_area_must_be_outside_the_store(spark, tmp_path):
         ag.Store(spark, tmp_path, work=tmp_path / "work")
 
 
+@pytest.mark.parametrize("taken", ["ledger", "members"])
+def test_a_store_leaves_another_table_of_the_same_name_alone(spark, rows, tmp_path, taken):
+    spark.range(3).write.format("delta").save(str(tmp_path / taken))
+    settings = {"name": "a", "features": ["x0"], "bagging": ag.RandomBags(10), **PRIVATE}
+    with pytest.raises(ag.AggsparkError, match=f"{taken}\" is not aggspark's"):
+        ag.publish(rows, store=ag.Store(spark, tmp_path), **settings)
+    assert [path.name for path in tmp_path.iterdir()] == [taken]
+
+
 def test_assign_bags_does_not_overwrite_a_column(rows):
     with pytest.raises(ag.AggsparkError, match="already has"):
         ag.assign_bags(rows.withColumnRenamed("id", "BAG_ID"), ag.RandomBags(2))
