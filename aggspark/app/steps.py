@@ -123,8 +123,9 @@ class Steps:
             raise AggsparkError(f'"{output}" is inside the store, which holds releases only. Choose another output.')
         log.info("Scoring rows")
         scored = model.transform(self.inputs.other(spec, model._encoding).df.drop(model._fitted.label.column))
-        empty = [field.name for field in scored.schema.fields if isinstance(field.dataType, T.NullType)]
-        scored = scored.withColumns({name: column(name).cast("double") for name in empty})  # Delta has no void type.
+        for field in scored.schema.fields:
+            if isinstance(field.dataType, T.NullType):  # Delta has no void type.
+                scored = scored.withColumn(field.name, column(field.name).cast("double"))
         writer = scored.write.format("delta").mode(spec.mode).option("overwriteSchema", spec.mode == "overwrite")
         if any(re.search(r"[ ,;{}()=\n\t]", name) for name in scored.columns):
             writer = writer.option("delta.columnMapping.mode", "name")
