@@ -12,6 +12,7 @@ from aggspark.core.errors import AggsparkError, suggestion
 
 MAX_JOB_BYTES = 1 << 20
 
+_PARAMETER = re.compile(r"\$\{(\w+)\}")
 # Names and comments are matched too, so that a quote in one opens no string.
 _SQL_QUOTED = re.compile(r"""`[^`]*`|--[^\n]*|/\*.*?\*/|(['"])(?:\\.|(?!\1)[^\\])*\1""", re.DOTALL)
 
@@ -39,7 +40,7 @@ def load_job(path: str, overrides: Iterable[str] = ()) -> Job:
         _override(settings, override)
     params = _params(settings)
     settings.pop("params", None)
-    known = declared | set(re.findall(r"\$\{(\w+)\}", str(settings)))
+    known = declared | set(_PARAMETER.findall(str(settings)))
     if unused := set(params) - known:
         raise AggsparkError(
             f'The job has no parameter "{min(unused)}" to set. {suggestion(min(unused), sorted(known))}'
@@ -103,7 +104,7 @@ def _filled(value: Any, params: Mapping[str, Any], key: str = "") -> Any:
         return value.isoformat()
     if not isinstance(value, str):
         return value
-    return re.sub(r"\$\{(\w+)\}", replacement, value)
+    return _PARAMETER.sub(replacement, value)
 
 
 def _flatten_spark(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Small things done to any DataFrame: finding users' columns, converting them, caching."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.core.errors import AggsparkError
+from aggspark.core.errors import AggsparkError, suggestion
 
 TIMES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 NUMBERS = (T.NumericType, T.BooleanType, T.NullType, *TIMES)
@@ -31,9 +30,8 @@ def find(df: DataFrame, name: str, role: str) -> T.StructField:
         raise AggsparkError(f'{role} column "{name}" appears {len(matches)} times in the input. Rename the others.')
     if not matches:
         # The names are never listed: a data row that was taken for the header holds a label.
-        names = {other.lower(): other for other in df.columns if not looks_like_value(other)}
-        close = difflib.get_close_matches(str(name).lower(), names, n=1)
-        hint = f'Did you mean "{names[close[0]]}"?' if close else "Check its name, and that a CSV file has a header."
+        names = [other for other in df.columns if not looks_like_value(other)]
+        hint = suggestion(str(name), names, otherwise="Check its name, and that a CSV file has a header.")
         raise AggsparkError(f'{role} column "{name}" is not in the input. {hint}')
     return matches[0]
 

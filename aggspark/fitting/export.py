@@ -100,7 +100,7 @@ def _numbers(frame: pd.DataFrame, term: NumericTerm) -> Floats:
         absent = np.full(term.length, np.nan)
         arrays = (value.toArray() if hasattr(value, "toArray") else value for value in values)
         return np.array([array if np.ndim(array) else absent for array in arrays], float).reshape(-1, term.length)
-    if term.dtype in ("date", "timestamp", "timestamp_ntz"):
+    if term.unit:
         times = pd.to_datetime(values)
         if times.dt.tz is None:  # As from toPandas(), a timestamp with no zone is in local time.
             zone = tzlocal() if term.dtype == "timestamp" else "UTC"

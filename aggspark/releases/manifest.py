@@ -125,10 +125,14 @@ class Manifest(Settings, Description):
         raise AggsparkError(f"{what} is damaged. Restore the store's manifest table from a backup.")
 
 
+def check_choice(setting: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise AggsparkError(f'There is no {setting} "{value}". {suggestion(str(value), choices)}')
+
+
 def check_members(members: str, id: str | None) -> None:
     check_id(id)
-    if members not in get_args(Members):
-        raise AggsparkError(f'There is no members "{members}". {suggestion(str(members), get_args(Members))}')
+    check_choice("members", members, get_args(Members))
     if members == "ids" and id is None:
         raise AggsparkError('members="ids" needs an id column. Name it with id=, or use members="features".')
 

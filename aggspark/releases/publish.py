@@ -14,14 +14,14 @@ from aggspark.bagging.label import LabelBags
 from aggspark.bagging.random import RandomBags
 from aggspark.bagging.source import Intake, Source
 from aggspark.bagging.strategy import Bagging
-from aggspark.core.errors import AggsparkError, AggsparkWarning, suggestion
+from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
 from aggspark.features.columns import FeatureList, Label, choose_features, refuse_label_among
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.draws import Draw, bag_labels, draw_bags
 from aggspark.releases.given_bags import draw_given_bags
-from aggspark.releases.manifest import Aggregate, Description, Members, Settings, check_members
+from aggspark.releases.manifest import Aggregate, Description, Members, Settings, check_choice, check_members
 from aggspark.releases.protocol import publish_once
 from aggspark.releases.release import Release
 from aggspark.releases.store import Store
@@ -112,8 +112,7 @@ def _draw(source: Source, settings: Settings, bagging: Bagging | None) -> Draw:
 def _check_choices(
     label: Label, privacy: object, bagging: object, id: str | None, aggregate: str, members: str
 ) -> None:
-    if aggregate not in get_args(Aggregate):
-        raise AggsparkError(f'There is no aggregate "{aggregate}". {suggestion(str(aggregate), get_args(Aggregate))}')
+    check_choice("aggregate", aggregate, get_args(Aggregate))
     check_members(members, id)
     if aggregate in ("mean", "sample"):
         Bagging.require(bagging)
