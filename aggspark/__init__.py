@@ -27,10 +27,10 @@ _HOMES = {
     "BagEstimator": "fitting.estimator",
     "fit": "fitting.fit",
     "Model": "fitting.model",
-    "AMM": "fitting.proportions.options",
-    "LMM": "fitting.proportions.options",
-    "InvCal": "fitting.proportions.options",
-    "RadoBoost": "fitting.proportions.options",
+    "AMM": "fitting.glm.proportions.options",
+    "LMM": "fitting.glm.proportions.options",
+    "InvCal": "fitting.glm.proportions.options",
+    "RadoBoost": "fitting.glm.proportions.options",
     "Budget": "privacy.terms",
     "Privacy": "privacy.terms",
     "import_aggregates": "releases.imports",
@@ -56,8 +56,8 @@ if TYPE_CHECKING:
     from aggspark.features.columns import Features, Label
     from aggspark.fitting.estimator import BagEstimator
     from aggspark.fitting.fit import fit
+    from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
     from aggspark.fitting.model import Model
-    from aggspark.fitting.proportions.options import AMM, LMM, InvCal, RadoBoost
     from aggspark.privacy.terms import Budget, Privacy
     from aggspark.releases.imports import import_aggregates
     from aggspark.releases.publish import publish

@@ -32,7 +32,7 @@ LOSSES = {"Bag-LLP": ("mean", "bag"), "Aggregate-MIR": ("sample", "aggregate"), 
 """The `aggregate` and the `method` of each of the paper's settings."""
 
 
-class Cell(NamedTuple):
+class Setting(NamedTuple):
     data: str
     loss: str
     k: int
@@ -42,7 +42,7 @@ class Cell(NamedTuple):
     """0 stands for no privacy."""
 
 
-Record = tuple[Cell, int, float]
+Record = tuple[Setting, int, float]
 """A cell, the number of a run or fold, and its error."""
 
 
@@ -78,9 +78,9 @@ def synthetic_records(distribution: str, run: int) -> Iterator[Record]:
             if bagged is None or isinstance(bagging, ag.LabelBags):
                 bagged = rows.bagged(bagging, y)
             for loss, theta in _each_loss(bagged, y, k):
-                yield Cell(distribution, loss, k, strategy, sigma), run, _distance(rows, theta, truth)
+                yield Setting(distribution, loss, k, strategy, sigma), run, _distance(rows, theta, truth)
     for loss, k, sigma in product(LOSSES, SIZES, SIGMAS):
-        yield Cell(distribution, loss, k, RAW, sigma), run, raw[sigma]
+        yield Setting(distribution, loss, k, RAW, sigma), run, raw[sigma]
 
 
 def private_records(run: int) -> Iterator[Record]:
@@ -101,7 +101,11 @@ def private_records(run: int) -> Iterator[Record]:
                 (LLP, blind["k-means", k], BagLabels.calibrate(ag.Privacy(epsilon), BOUNDS, "mean", k), "bag"),
             ):
                 theta = bagged.fit(bagged.release(y, mechanism), method, l2=0)
-                yield Cell("isotropic", "Instance-MIR", k, name, SIGMAS[0], epsilon), run, _distance(rows, theta, truth)
+                yield (
+                    Setting("isotropic", "Instance-MIR", k, name, SIGMAS[0], epsilon),
+                    run,
+                    _distance(rows, theta, truth),
+                )
 
 
 def wine_records(data: datasets.Dataset, fold: int) -> Iterator[Record]:
@@ -114,9 +118,9 @@ def wine_records(data: datasets.Dataset, fold: int) -> Iterator[Record]:
 
     for k, (strategy, make) in product(WINE_SIZES, STRATEGIES.items()):
         for loss, theta in _each_loss(rows.bagged(make(k, fold), y), y, k):
-            yield Cell(data.name, loss, k, strategy), fold, error(theta)
+            yield Setting(data.name, loss, k, strategy), fold, error(theta)
     raw = error(rows.fit_raw(y, l2=0))
-    yield from ((Cell(data.name, loss, k, RAW), fold, raw) for loss, k in product(LOSSES, WINE_SIZES))
+    yield from ((Setting(data.name, loss, k, RAW), fold, raw) for loss, k in product(LOSSES, WINE_SIZES))
 
 
 def errors_by_size(sizes: tuple[int, ...], runs: int = 3, draws: int = 20) -> pd.DataFrame:

@@ -11,44 +11,44 @@ import aggspark as ag
 from aggspark.core.arrow import to_lists
 from benchmarks import datasets
 from benchmarks import experiment_grid as grid
-from benchmarks.experiment_grid import Cell, Record
+from benchmarks.experiment_grid import Record, Setting
 
-CELLS = (
-    Cell("isotropic", "Bag-LLP", 10, "k-means", 0.5),
-    Cell("isotropic", "Aggregate-MIR", 10, "random", 0.5),
-    Cell("isotropic", "Instance-MIR", 10, "label", 0.5),
-    Cell("isotropic", "Instance-MIR", 10, "k-means", 0.5, epsilon=1.0),
-    Cell("white wine", "Bag-LLP", 10, "whitened k-means"),
-    Cell("red wine", "Instance-MIR", 10, "label"),
+SETTINGS = (
+    Setting("isotropic", "Bag-LLP", 10, "k-means", 0.5),
+    Setting("isotropic", "Aggregate-MIR", 10, "random", 0.5),
+    Setting("isotropic", "Instance-MIR", 10, "label", 0.5),
+    Setting("isotropic", "Instance-MIR", 10, "k-means", 0.5, epsilon=1.0),
+    Setting("white wine", "Bag-LLP", 10, "whitened k-means"),
+    Setting("red wine", "Instance-MIR", 10, "label"),
 )
 
 
 def spark_records(runs: int) -> Iterator[Record]:
-    """The first `runs` runs or folds of each of `CELLS`."""
+    """The first `runs` runs or folds of each of `SETTINGS`."""
     spark = ag.local_session()
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Without privacy, membership", ag.AggsparkWarning)
         store = ag.Store(spark, f"{folder}/store")
-        for cell in CELLS:
+        for cell in SETTINGS:
             is_wine = cell.data.endswith("wine")
             for run in range(min(runs, grid.FOLDS if is_wine else grid.RUNS)):
                 yield cell, run, (_wine_error if is_wine else _synthetic_error)(store, cell, run)
     spark.stop()
 
 
-def _synthetic_error(store: ag.Store, cell: Cell, run: int) -> float:
+def _synthetic_error(store: ag.Store, cell: Setting, run: int) -> float:
     x, truth, noise = grid.synthetic(cell.data, run)
     return float(np.sum((_fit(store, cell, run, x, x @ truth + cell.sigma * noise)[1:] - truth) ** 2))
 
 
-def _wine_error(store: ag.Store, cell: Cell, fold: int) -> float:
+def _wine_error(store: ag.Store, cell: Setting, fold: int) -> float:
     data = datasets.wine(cell.data.split()[0])
     train, test = grid.wine_fold(data, fold)
     theta = _fit(store, cell, fold, train[data.numeric].to_numpy(), train[data.label].to_numpy(float))
     return float(np.mean((theta[0] + test[data.numeric] @ theta[1:] - test[data.label]) ** 2))
 
 
-def _fit(store: ag.Store, cell: Cell, run: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _fit(store: ag.Store, cell: Setting, run: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The intercept, then the coefficients."""
     aggregate, method = grid.LOSSES[cell.loss]
     release = ag.publish(

@@ -9,9 +9,9 @@ from scipy import stats
 
 from benchmarks import datasets
 from benchmarks import experiment_grid as grid
-from benchmarks.experiment_grid import Cell, Record
+from benchmarks.experiment_grid import Record, Setting
 from benchmarks.experiment_plots import plot_experiments, plot_headline
-from benchmarks.experiment_spark import CELLS, spark_records
+from benchmarks.experiment_spark import SETTINGS, spark_records
 from benchmarks.tables import write_table
 
 DOC = "experiments.md"
@@ -28,7 +28,7 @@ PRINTED = {
 }
 """The paper's Table 1, in the order of `COMPARED`."""
 
-Results = dict[Cell, np.ndarray]
+Results = dict[Setting, np.ndarray]
 """Each cell's errors, in the order of the runs, which pairs them across strategies."""
 
 
@@ -45,7 +45,7 @@ def records() -> Iterator[Record]:
 
 def collect(found: Iterable[Record]) -> Results:
     """A later record of a run replaces an earlier one."""
-    runs: dict[Cell, dict[int, float]] = {}
+    runs: dict[Setting, dict[int, float]] = {}
     for cell, run, error in found:
         runs.setdefault(cell, {})[run] = error
     return {cell: np.array([errors[run] for run in sorted(errors)]) for cell, errors in runs.items()}
@@ -55,16 +55,16 @@ def write_results(in_memory: list[Record], on_spark: list[Record]) -> None:
     results = collect([*in_memory, *on_spark])
     names = [*grid.STRATEGIES]
     for loss in grid.LOSSES:
-        cells = [Cell(d, loss, k, "", s) for d in grid.DISTRIBUTIONS for k in grid.SIZES for s in grid.SIGMAS]
+        cells = [Setting(d, loss, k, "", s) for d in grid.DISTRIBUTIONS for k in grid.SIZES for s in grid.SIGMAS]
         rows = [[c.data, c.k, f"{c.sigma:g}", *_compared(results, c, names, grid.RAW)] for c in cells]
         write_table(DOC, loss.lower(), ["Features", "k", "σ", *names, "t", grid.RAW], rows)
     for data in ("white wine", "red wine"):
-        cells = [Cell(data, loss, k, "") for loss in grid.LOSSES for k in grid.WINE_SIZES]
+        cells = [Setting(data, loss, k, "") for loss in grid.LOSSES for k in grid.WINE_SIZES]
         rows = [[c.loss, c.k, *_compared(results, c, names, grid.RAW)] for c in cells]
         write_table(DOC, data.replace(" ", "-"), ["Loss", "k", *names, "t", grid.RAW], rows)
 
     tests = ["t, label − k-means", "t, random − the better"]
-    cells = [Cell("isotropic", "Instance-MIR", k, "", 0.5, e) for k in grid.SIZES for e in grid.EPSILONS]
+    cells = [Setting("isotropic", "Instance-MIR", k, "", 0.5, e) for k in grid.SIZES for e in grid.EPSILONS]
     rows = [
         [
             c.k,
@@ -85,7 +85,7 @@ def write_results(in_memory: list[Record], on_spark: list[Record]) -> None:
             loss,
             k,
             *(f"{_digits(means[loss, k, name])} ({theirs})" for name, theirs in zip(COMPARED, printed, strict=True)),
-            *_tests(results, Cell("isotropic", loss, k, "", 0.5)),
+            *_tests(results, Setting("isotropic", loss, k, "", 0.5)),
         ]
         for (loss, k), printed in PRINTED.items()
     ]
@@ -105,7 +105,7 @@ def write_results(in_memory: list[Record], on_spark: list[Record]) -> None:
         ]
         for c, errors in collect(on_spark).items()
     ]
-    write_table(DOC, "spark", ["Cell", "Runs", "On Spark", "The same runs in memory", "All runs in memory"], rows)
+    write_table(DOC, "spark", ["Setting", "Runs", "On Spark", "The same runs in memory", "All runs in memory"], rows)
 
 
 def write_headline(errors: pd.DataFrame) -> None:
@@ -114,7 +114,7 @@ def write_headline(errors: pd.DataFrame) -> None:
     plot_headline(errors)
 
 
-def _compared(results: Results, row: Cell, names: Sequence[str], reference: str) -> list[str]:
+def _compared(results: Results, row: Setting, names: Sequence[str], reference: str) -> list[str]:
     """Each strategy with the best in bold, the paired t of the runner-up against the best, and the reference."""
     errors = {name: _comparable(results, row._replace(strategy=name)) for name in names}
     best, second = sorted(names, key=lambda name: errors[name].mean())[:2]
@@ -122,12 +122,12 @@ def _compared(results: Results, row: Cell, names: Sequence[str], reference: str)
     return [*shown, _paired_t(errors[second], errors[best]), _shown(results, row, reference)]
 
 
-def _comparable(results: Results, cell: Cell) -> np.ndarray:
+def _comparable(results: Results, cell: Setting) -> np.ndarray:
     """Logarithms where the errors have no finite mean, as with a random covariance matrix."""
     return np.log(results[cell]) if cell.data == "correlated" else results[cell]
 
 
-def _tests(results: Results, row: Cell) -> list[str]:
+def _tests(results: Results, row: Setting) -> list[str]:
     """The two tests of the paper's Appendix D.1."""
     kmeans, label, random = (results[row._replace(strategy=name)] for name in COMPARED)
     return [_paired_t(label, kmeans), _paired_t(random, min(kmeans, label, key=np.mean))]
@@ -138,12 +138,12 @@ def _paired_t(first: np.ndarray, second: np.ndarray) -> str:
     return f"{test.statistic:.1f}" + (" ✓" if test.pvalue < 0.1 else "")
 
 
-def _shown(results: Results, row: Cell, strategy: str) -> str:
+def _shown(results: Results, row: Setting, strategy: str) -> str:
     cell = row._replace(strategy=strategy)
     errors = results[cell]
     if cell.data == "correlated":
         return _digits(stats.gmean(errors))
-    return f"{_digits(errors.mean())} ± {_digits(errors.std(ddof=1), 2)}" + (" †" if cell in CELLS else "")
+    return f"{_digits(errors.mean())} ± {_digits(errors.std(ddof=1), 2)}" + (" †" if cell in SETTINGS else "")
 
 
 def _digits(value: float, digits: int = 3) -> str:

@@ -24,13 +24,13 @@ from sklearn.metrics import roc_auc_score
 import aggspark as ag
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Matrix
-from aggspark.fitting.blocks import Bags, LocalBlocks
-from aggspark.fitting.families import BINOMIAL
-from aggspark.fitting.inputs import Inputs
-from aggspark.fitting.problem import Problem
-from aggspark.fitting.proportions.bag_table import BagTable
-from aggspark.fitting.proportions.invcal import fit_invcal
-from aggspark.fitting.proportions.refitting import fit_amm, fit_mean_map
+from aggspark.fitting.data.blocks import Bags, LocalBlocks
+from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.glm.proportions.bag_table import BagTable
+from aggspark.fitting.glm.proportions.invcal import fit_invcal
+from aggspark.fitting.glm.proportions.refitting import fit_amm, fit_mean_map
+from aggspark.fitting.objective.families import BINOMIAL
 from benchmarks import datasets
 from benchmarks.datasets import Dataset
 from benchmarks.in_memory import Bagged, Rows
@@ -109,10 +109,12 @@ def auc_of(model: ag.Model, data: Dataset) -> float:
 
 def run_case(store: ag.Store, data: Dataset, key: str) -> Case:
     release = imported(store, data, [key], data.without(key).features)
-    inputs = Inputs([release])
-    with inputs.members() as members:
+    training = TrainingData([release])
+    with training.members() as members:
         assert isinstance(members, LocalBlocks)
-        return Case(data, key, inputs.encoding, members, inputs.mean_label, auc_of(ag.fit(release, "binomial"), data))
+        return Case(
+            data, key, training.encoding, members, training.mean_label, auc_of(ag.fit(release, "binomial"), data)
+        )
 
 
 def other_methods(case: Case) -> dict[str, float]:

@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from aggspark.bagging.cells import BAGS_PER_CELL, CELL_ROWS
 from aggspark.bagging.kernels.tree import SplitTree
-from aggspark.bagging.source import SAMPLE_ROWS
+from aggspark.bagging.prepared import SAMPLE_ROWS
+from aggspark.bagging.shards import BAGS_PER_SHARD, SHARD_ROWS
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.arrow import to_lists
 from aggspark.features.encoding import CategoricalTerm, Encoding, NumericTerm
 from aggspark.features.matrix import Floats, Ints, Matrix, grouping
-from aggspark.fitting.blocks import Bags, Block, LocalBlocks
-from aggspark.fitting.families import GAUSSIAN, Family
-from aggspark.fitting.glm import fit_glm, with_bag_defaults
-from aggspark.fitting.linear import fit_linear, fit_linear_instances
-from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram, variance_within
-from aggspark.fitting.problem import Problem, Solution
+from aggspark.fitting.data.blocks import Bags, Block, LocalBlocks
+from aggspark.fitting.glm.iterative import fit_glm, with_bag_defaults
+from aggspark.fitting.glm.least_squares import fit_linear, fit_linear_instances
+from aggspark.fitting.glm.mean_operator import Operator, fit_operator, rows_with_gram, variance_within
+from aggspark.fitting.glm.problem import Problem, Solution
+from aggspark.fitting.objective.families import GAUSSIAN, Family
 from aggspark.privacy.mechanisms import BagLabels
 from aggspark.privacy.operator import MeanOperator, row_weights
 from aggspark.privacy.terms import Privacy
@@ -30,7 +30,7 @@ from aggspark.privacy.terms import Privacy
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded features. They must be in random order, as a cell's rows are."""
+    """Encoded features. They must be in random order, as a shard's rows are."""
 
     encoding: Encoding
     table: pa.Table
@@ -75,17 +75,17 @@ class Rows:
         return theta[0] + self.matrix.dot(theta[1:])
 
     def bagged(self, bagging: Bagging, labels: Floats | None = None) -> "Bagged":
-        """The rows routed to cells and cut into bags. `labels` are what `LabelBags` sort on."""
+        """The rows routed to shards and cut into bags. `labels` are what `LabelBags` sort on."""
         table = self.table if labels is None else self.table.append_column("label", pa.array(labels))
         points = bagging.space(table.slice(0, SAMPLE_ROWS), self.encoding)(table)
-        cells, bags = np.zeros(len(points), np.int64), np.empty(len(points), np.int64)
-        if len(points) > CELL_ROWS:
+        shards, bags = np.zeros(len(points), np.int64), np.empty(len(points), np.int64)
+        if len(points) > SHARD_ROWS:
             keys = np.arange(len(points))
-            tree = SplitTree.fit(points[:SAMPLE_ROWS], keys[:SAMPLE_ROWS], -(-len(points) // CELL_ROWS))
-            cells = tree.route(points, keys)
-        for cell in range(cells.max() + 1):
-            cut = bagging.cut(points[cells == cell], np.random.default_rng([bagging.seed, cell]))
-            bags[cells == cell] = cell * BAGS_PER_CELL + cut
+            tree = SplitTree.fit(points[:SAMPLE_ROWS], keys[:SAMPLE_ROWS], -(-len(points) // SHARD_ROWS))
+            shards = tree.route(points, keys)
+        for shard in range(shards.max() + 1):
+            cut = bagging.cut(points[shards == shard], np.random.default_rng([bagging.seed, shard]))
+            bags[shards == shard] = shard * BAGS_PER_SHARD + cut
         return Bagged.of(self, bags)
 
     def fit_raw(self, labels: Floats, family: Family = GAUSSIAN, l2: float | None = None) -> Floats:

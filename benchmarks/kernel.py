@@ -9,7 +9,7 @@ from k_means_constrained import KMeansConstrained
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 
-from aggspark.bagging.kernels.jit import Points
+from aggspark.core.jit import Points
 from aggspark.bagging.kernels.kmeans import kmeans_bags
 from aggspark.features.matrix import Ints
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from aggspark.analysis.designs import Sample
 from aggspark.analysis.plan import Candidate, Plan, Request
-from aggspark.bagging.source import SAMPLE_ROWS
+from aggspark.bagging.prepared import SAMPLE_ROWS
 from aggspark.features.matrix import Floats
-from aggspark.fitting.families import FAMILIES, GAUSSIAN
+from aggspark.fitting.objective.families import FAMILIES, GAUSSIAN
 from aggspark.privacy.mechanisms import BagLabels
 from benchmarks import datasets
 from benchmarks.in_memory import Rows

@@ -13,7 +13,7 @@ from sklearn.metrics import mean_squared_error, roc_auc_score
 
 import aggspark as ag
 from aggspark.features.matrix import Floats, Matrix
-from aggspark.fitting.families import BINOMIAL
+from aggspark.fitting.objective.families import BINOMIAL
 from aggspark.privacy.mechanisms import BagLabels
 from benchmarks import datasets
 from benchmarks.in_memory import Rows

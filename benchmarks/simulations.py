@@ -3,10 +3,10 @@
 import numpy as np
 
 import aggspark as ag
-from aggspark.fitting.blocks import Block, LocalBlocks
-from aggspark.fitting.em import fit_em
-from aggspark.fitting.families import BINOMIAL, GAUSSIAN
-from aggspark.fitting.problem import Problem
+from aggspark.fitting.data.blocks import Block, LocalBlocks
+from aggspark.fitting.glm.em import fit_em
+from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
 from aggspark.privacy.mechanisms import BagLabels
 from benchmarks.in_memory import Rows
 from benchmarks.tables import write_table

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import aggspark as ag
-from aggspark.fitting.blocks import LocalBlocks
+from aggspark.fitting.data.blocks import LocalBlocks
 
 # Tests run many tiny jobs. The JVM's optimising compiler never pays its way on those, and nor does generated code.
 QUICK = {

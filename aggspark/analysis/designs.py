@@ -6,17 +6,17 @@ from typing import Literal
 
 import numpy as np
 
-from aggspark.bagging.cells import CELL_ROWS, CELL_VALUES
-from aggspark.bagging.kernels.jit import Points
+from aggspark.core.jit import Points
 from aggspark.bagging.kernels.kmeans import kmeans_bags
 from aggspark.bagging.kernels.metric import Metric
 from aggspark.bagging.kernels.spectrum import covariance, frequent_levels
 from aggspark.bagging.kernels.tree import SplitTree
-from aggspark.bagging.source import MAX_BAG_VALUES
+from aggspark.bagging.prepared import MAX_BAG_VALUES
+from aggspark.bagging.shards import SHARD_ROWS, SHARD_VALUES
 from aggspark.bagging.strategy import MAX_BAG_SIZE
 from aggspark.core.errors import AggsparkError
 from aggspark.features.matrix import Floats, Matrix, grouping
-from aggspark.fitting.tuning import MIN_BAGS
+from aggspark.fitting.glm.tuning import MIN_BAGS
 from aggspark.privacy.operator import row_weights
 
 MAX_NUMBERS = 1024
@@ -108,12 +108,12 @@ class Sample:
         # Bags too large for the sample to have enough of them are stood in for by smaller ones.
         enough = sampled // max(_FEWEST_SAMPLE_BAGS, 4 * len(self.covariance))
         size = min(k, max(2, enough, k * sampled // self.rows))
-        per_cell = max(4, min(CELL_ROWS, CELL_VALUES // self._values_per_row) // k)
-        within = self._within(sampled, size, per_cell)
+        per_shard = max(4, min(SHARD_ROWS, SHARD_VALUES // self._values_per_row) // k)
+        within = self._within(sampled, size, per_shard)
         growth = (self.rows // k) / (sampled // size)
         if growth > 1.1 and sampled >= 2 * _PILOT * size:
             # The spread inside a bag falls as a power of the number of bags, set by the data's own dimension.
-            before = np.trace(self._within(sampled // _PILOT, size, per_cell))
+            before = np.trace(self._within(sampled // _PILOT, size, per_shard))
             shrinkage = np.clip(np.trace(within) / before, 0, 1) if before > 0 else 1.0
             within = within * shrinkage ** (np.log(growth) / np.log(_PILOT))
         return self._design("kmeans", k, self.covariance - within * (1 - 1 / k) / (1 - 1 / size))
@@ -126,13 +126,13 @@ class Sample:
     def _points(self) -> Points:
         return Metric.fit(self.matrix, whiten=True, seed=0).project(self.matrix)
 
-    def _within(self, rows: int, k: int, per_cell: int) -> Floats:
-        """The covariance inside k-means bags of the first `rows` rows, made in cells of about `per_cell` bags."""
-        points, keys, count = self._points[:rows], np.arange(rows), max(1, round(rows / k / per_cell))
-        cells = SplitTree.fit(points, keys, count).route(points, keys) if count > 1 else np.zeros(rows, np.int64)
-        bags = cells * rows
-        for cell in range(count):
-            bags[cells == cell] += kmeans_bags(points[cells == cell], k, "default", seed=0)
+    def _within(self, rows: int, k: int, per_shard: int) -> Floats:
+        """The covariance inside k-means bags of the first `rows` rows, made in shards of about `per_shard` bags."""
+        points, keys, count = self._points[:rows], np.arange(rows), max(1, round(rows / k / per_shard))
+        shards = SplitTree.fit(points, keys, count).route(points, keys) if count > 1 else np.zeros(rows, np.int64)
+        bags = shards * rows
+        for shard in range(count):
+            bags[shards == shard] += kmeans_bags(points[shards == shard], k, "default", seed=0)
         sizes, matrix = np.unique(bags, return_counts=True)[1], self.modelled.take(np.argsort(bags, kind="stable"))
         numbers, summing = matrix.numeric, grouping(sizes, np.repeat(sizes**-0.5, sizes))
         dense, sparse = summing @ numbers, summing @ matrix.indicators

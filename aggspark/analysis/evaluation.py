@@ -14,9 +14,9 @@ from aggspark.core.frames import require_frame
 from aggspark.core.workers import map_batches
 from aggspark.features.columns import Label
 from aggspark.features.matrix import Matrix
-from aggspark.fitting.combining import carried_over, shortcoming
-from aggspark.fitting.families import FAMILIES
+from aggspark.fitting.data.combining import carried_over, shortcoming
 from aggspark.fitting.model import Model
+from aggspark.fitting.objective.families import FAMILIES
 from aggspark.releases.release import Release
 
 EXACT_AUC_ROWS = 500_000
@@ -114,7 +114,7 @@ def _warn_of_release(model: Model, release: Release, same_label: bool, rows: Dat
         doubts.append(
             f'The model was fitted from release "{release.name}", so these metrics flatter it. Use another one.'
         )
-    ours, theirs = fitted.label._meaning(), facts.label._meaning()
+    ours, theirs = fitted.label.meaning(), facts.label.meaning()
     if same_label and ours != theirs:
         doubts.append(f'The model predicts "{ours}", but the release holds "{theirs}". If that is meant, pass label=.')
     if facts.members == "ids" and rows is None and fitted.family != "gaussian" and facts.largest_bag > 1:
@@ -154,7 +154,7 @@ def bag_predictions(model: Model, release: Release, rows: DataFrame | None = Non
     if fault := shortcoming(encoding, model._encoding):
         raise AggsparkError(f'Release "{release.name}" {fault}. Publish it with the features of the model.')
     intercept, weights = carried_over(model._encoding, model.intercept, np.array(model._fitted.coefficients), encoding)
-    from_centroids = not encoding.wide and (family.name == "gaussian" or not release._has_rows(rows))
+    from_centroids = encoding.has_centroids and (family.name == "gaussian" or not release._has_rows(rows))
 
     def predict(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

@@ -12,15 +12,15 @@ from aggspark.analysis.designs import MAX_LEVELS, BagDesign, Sample
 from aggspark.analysis.forecast import Belief, bag_error, operator_error
 from aggspark.bagging.keys import check_id
 from aggspark.bagging.kmeans import KMeansBags
+from aggspark.bagging.prepared import Preparation
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Intake
 from aggspark.bagging.strategy import MAX_BAG_SIZE
 from aggspark.core.display import facts_text, html_table
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
 from aggspark.core.spec import Spec
 from aggspark.features.columns import FeatureList, Features, choose_features
-from aggspark.fitting.families import FAMILIES
+from aggspark.fitting.objective.families import FAMILIES
 from aggspark.privacy.mechanisms import BagLabels, Grid
 from aggspark.privacy.operator import MeanOperator
 from aggspark.privacy.terms import Privacy
@@ -72,8 +72,10 @@ def plan(
         )
     check_id(id)
     chosen, guessed = choose_features(rows, features, [id])
-    source = Intake(chosen, guessed, RandomBags(min_size=request.min_size), id).read(rows)
-    return Plan(request, Sample(source.encoding.standardise(source.encoding.matrix(source.sample)), source.count))
+    prepared = Preparation(chosen, guessed, RandomBags(min_size=request.min_size), id).apply(rows)
+    return Plan(
+        request, Sample(prepared.encoding.standardise(prepared.encoding.matrix(prepared.sample)), prepared.count)
+    )
 
 
 class Request(Spec):

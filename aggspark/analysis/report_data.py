@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.analysis.evaluation import bag_predictions
-from aggspark.fitting.combining import shortcoming
+from aggspark.fitting.data.combining import shortcoming
 from aggspark.fitting.model import Model
 from aggspark.releases.release import Release
 
@@ -33,7 +33,7 @@ def bag_sizes(release: Release) -> pd.DataFrame:
 def sampled_bags(release: Release, model: Model, rows: DataFrame | None) -> tuple[pd.DataFrame | None, str]:
     """`prediction, label, size, noise_variance` for some of the bags, and a sentence about them or their absence."""
     facts = release._facts
-    if facts.encoding.wide and not release._has_rows(rows):
+    if not facts.encoding.has_centroids and not release._has_rows(rows):
         remedy = " Pass the members' features as rows to see this chart." if facts.members == "ids" else ""
         return None, f"This release has neither centroids nor its members' features to predict from.{remedy}"
     if fault := shortcoming(facts.encoding, model._encoding):

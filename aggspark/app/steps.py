@@ -24,9 +24,9 @@ from aggspark.core.frames import column
 from aggspark.core.tables import catalog_name, local_path
 from aggspark.features.columns import FeatureList
 from aggspark.fitting.checks import check_bounds
-from aggspark.fitting.families import FAMILIES
 from aggspark.fitting.fit import check_method, check_options, fit
 from aggspark.fitting.model import Model
+from aggspark.fitting.objective.families import FAMILIES
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.imports import Report, import_aggregates
 from aggspark.releases.publish import publish

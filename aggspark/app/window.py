@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 from aggspark.core.errors import AggsparkError, AggsparkWarning
-from aggspark.fitting.combining import disagreement
+from aggspark.fitting.data.combining import disagreement
 from aggspark.fitting.model import Model
 from aggspark.releases.release import Release
 from aggspark.releases.store import Store

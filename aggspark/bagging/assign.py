@@ -7,12 +7,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.bagging.cells import Cutter, Router
 from aggspark.bagging.group import GroupBags
 from aggspark.bagging.keys import check_id
 from aggspark.bagging.label import LabelBags
-from aggspark.bagging.shuffle import over_cells
-from aggspark.bagging.source import Intake
+from aggspark.bagging.prepared import Preparation
+from aggspark.bagging.shards import Cutter, Router
+from aggspark.bagging.shuffle import over_shards
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import column, find, require_frame
@@ -56,20 +56,22 @@ def assign_bags(
         extra["twin"] = F.struct(unlabelled, _hash_of(df.columns))
         if not described:
             extra["content"] = unlabelled
-    intake = Intake(chosen, guessed, bagging, id, label if by_label else None, sample_labels=by_label, extra=extra)
-    source = intake.read(df)
+    preparation = Preparation(
+        chosen, guessed, bagging, id, label if by_label else None, sample_labels=by_label, extra=extra
+    )
+    prepared = preparation.apply(df)
 
     if isinstance(bagging, GroupBags):
-        bagged = bagging.with_bags(source.rows)
+        bagged = bagging.with_bags(prepared.rows)
     else:
-        space = bagging.space(source.sample, source.encoding)
-        router, cutter = Router.fit(source, space, bagging.min_size), Cutter(bagging, space)
+        space = bagging.space(prepared.sample, prepared.encoding)
+        router, cutter = Router.fit(prepared, space, bagging.min_size), Cutter(bagging, space)
 
-        def work(cell: int, rows: pa.Table) -> Iterator[pa.RecordBatch]:
-            yield from pa.table({"row": rows["row"], "bag_id": cutter(cell, rows)}).to_batches()
+        def work(shard: int, rows: pa.Table) -> Iterator[pa.RecordBatch]:
+            yield from pa.table({"row": rows["row"], "bag_id": cutter(shard, rows)}).to_batches()
 
-        schema = T.StructType([source.rows.schema["row"], T.StructField("bag_id", T.LongType())])
-        bagged = over_cells(source.rows, router, router.cells, work, schema)
+        schema = T.StructType([prepared.rows.schema["row"], T.StructField("bag_id", T.LongType())])
+        bagged = over_shards(prepared.rows, router, router.shards, work, schema)
     fields = enumerate(df.schema.fields)
     return bagged.select(*(F.col("row")[f"c{i}"].alias(f.name, metadata=f.metadata) for i, f in fields), "bag_id")
 

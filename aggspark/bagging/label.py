@@ -19,7 +19,7 @@ class LabelBags(LineBagging):
 
     super_bags: bool = False
 
-    def _leak(self, private: bool, members: bool) -> str | None:
+    def leak(self, private: bool, members: bool) -> str | None:
         message = 'Without privacy, membership in LabelBags reveals each row\'s label. Add privacy, or members="none".'
         return message if members and not private else None
 

@@ -1,4 +1,4 @@
-"""Bringing each cell's rows together. They cross Spark's shuffle packed in blobs, each addressed to a cell."""
+"""Bringing each shard's rows together. They cross Spark's shuffle packed in blobs, each addressed to a shard."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -17,56 +17,56 @@ from aggspark.features.matrix import Ints
 
 MAX_TASKS = 20_000
 MAX_FAN_OUT = 2048
-"""The most cells that a task addresses at once. With more, it would have too few rows to pack for each."""
-PARTS_SCHEMA = "cell long, part binary"
+"""The most shards that a task addresses at once. With more, it would have too few rows to pack for each."""
+PARTS_SCHEMA = "shard long, part binary"
 
 _PART_BYTES = 256 << 10
 _BUFFER_BYTES = (4 << 20, 64 << 20)
 
 Route = Callable[[pa.Table], Ints]
-CellWork = Callable[[int, pa.Table], Iterable[pa.RecordBatch]]
+ShardWork = Callable[[int, pa.Table], Iterable[pa.RecordBatch]]
 
 
-def over_cells(rows: DataFrame, route: Route, cells: int, work: CellWork, schema: StructType | str) -> DataFrame:
-    """Run `work(cell, its rows)` on each cell. The rows come in the order of their keys, whatever the partitioning.
+def over_shards(rows: DataFrame, route: Route, shards: int, work: ShardWork, schema: StructType | str) -> DataFrame:
+    """Run `work(shard, its rows)` on each shard. The rows come in the order of their keys, whatever the partitioning.
 
-    Past `MAX_FAN_OUT` cells, rows go first to a group of cells, and in a second shuffle to their own.
+    Past `MAX_FAN_OUT` shards, rows go first to a group of shards, and in a second shuffle to their own.
     """
-    per_group = -(-cells // MAX_FAN_OUT)
-    groups = -(-cells // per_group)
+    per_group = -(-shards // MAX_FAN_OUT)
+    groups = -(-shards // per_group)
 
     def regroup(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return _scatter(route, per_group, unpack_column(batches, "part"))
 
     def gather(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for cell, tables in by_cell(batches):
+        for shard, tables in by_shard(batches):
             table = pa.concat_tables(tables)
-            yield from work(cell, take_rows(table, _key_order(table)))
+            yield from work(shard, take_rows(table, _key_order(table)))
 
     parts = map_batches(rows, partial(_scatter, lambda table: route(table) // per_group, groups), PARTS_SCHEMA)
     if per_group > 1:
         parts = map_batches(shuffled(parts, groups), regroup, PARTS_SCHEMA)
-    return map_batches(shuffled(parts, cells), gather, schema)
+    return map_batches(shuffled(parts, shards), gather, schema)
 
 
-def part_row(cell: int, blob: pa.Buffer) -> pa.RecordBatch:
-    return pa.record_batch({"cell": np.array([cell], np.int64), "part": one_blob(blob)})
+def part_row(shard: int, blob: pa.Buffer) -> pa.RecordBatch:
+    return pa.record_batch({"shard": np.array([shard], np.int64), "part": one_blob(blob)})
 
 
-def shuffled(parts: DataFrame, cells: int) -> DataFrame:
-    # An explicit count keeps adaptive execution from merging CPU-heavy cells into one task.
-    return parts.repartition(min(cells, MAX_TASKS), "cell").sortWithinPartitions("cell")
+def shuffled(parts: DataFrame, shards: int) -> DataFrame:
+    # An explicit count keeps adaptive execution from merging CPU-heavy shards into one task.
+    return parts.repartition(min(shards, MAX_TASKS), "shard").sortWithinPartitions("shard")
 
 
-def by_cell(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Iterator[pa.Table]]]:
-    """Each cell of a `shuffled` partition, with its unpacked parts."""
-    parts = (pair for batch in batches for pair in zip(batch["cell"].to_pylist(), batch["part"], strict=True))
-    for cell, group in groupby(parts, itemgetter(0)):
-        yield cell, (unpack(part.as_buffer()) for _, part in group)
+def by_shard(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Iterator[pa.Table]]]:
+    """Each shard of a `shuffled` partition, with its unpacked parts."""
+    parts = (pair for batch in batches for pair in zip(batch["shard"].to_pylist(), batch["part"], strict=True))
+    for shard, group in groupby(parts, itemgetter(0)):
+        yield shard, (unpack(part.as_buffer()) for _, part in group)
 
 
 def _scatter(route: Route, fan_out: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    # Larger buffers give each cell fewer, larger blobs. Smaller ones stay in the processor's cache.
+    # Larger buffers give each shard fewer, larger blobs. Smaller ones stay in the processor's cache.
     buffer_bytes = int(np.clip(fan_out * _PART_BYTES, *_BUFFER_BYTES))
     for table in regrouped(batches, buffer_bytes, attrgetter("nbytes")):
         table = table.combine_chunks()
@@ -75,9 +75,9 @@ def _scatter(route: Route, fan_out: int, batches: Iterator[pa.RecordBatch]) -> I
         order = np.argsort(routes.astype(np.min_scalar_type(routes.max())), kind="stable")
         table, sizes = take_rows(table, order), np.bincount(routes)
         ends, most = np.cumsum(sizes), blob_rows(table)
-        for cell in np.flatnonzero(sizes):
-            for blob in pack_in_pieces(table.slice(ends[cell] - sizes[cell], sizes[cell]), most):
-                yield part_row(int(cell), blob)
+        for shard in np.flatnonzero(sizes):
+            for blob in pack_in_pieces(table.slice(ends[shard] - sizes[shard], sizes[shard]), most):
+                yield part_row(int(shard), blob)
 
 
 def _key_order(rows: pa.Table) -> Ints:

@@ -41,7 +41,7 @@ class SortedBags(LineBagging):
     def columns(self) -> list[str]:
         return [self.by] if isinstance(self.by, str) else self.by._encoding.columns
 
-    def _leak(self, private: bool, members: bool) -> str | None:
+    def leak(self, private: bool, members: bool) -> str | None:
         if private and not isinstance(self.by, str) and self.by._from_exact_labels:
             return (
                 "The model to sort by was fitted without aggspark's privacy, and the bags show something of its "

@@ -25,7 +25,7 @@ Space = Callable[[Arrow], NDArray[Any]]
 class Bagging(Spec):
     """A way to put rows into bags of at least `min_size`.
 
-    Rows are routed to bounded cells by their points in the strategy's `space`, and each cell is `cut` into bags.
+    Rows are routed to bounded shards by their points in the strategy's `space`, and each shard is `cut` into bags.
     """
 
     positional = ("min_size",)
@@ -45,7 +45,7 @@ class Bagging(Spec):
         """The input columns that it reads besides the features."""
         return []
 
-    def _leak(self, private: bool, members: bool) -> str | None:
+    def leak(self, private: bool, members: bool) -> str | None:
         """A warning, if its bags could reveal labels in a release with or without privacy and members."""
         return None
 
@@ -57,7 +57,7 @@ class Bagging(Spec):
         return no_space
 
     def cut(self, points: NDArray[Any], rng: np.random.Generator) -> Ints:
-        """The bag of each row of a cell, numbered from 0. Rows come in the order of their keys, which is random."""
+        """The bag of each row of a shard, numbered from 0. Rows come in the order of their keys, which is random."""
         return runs(even_sizes(len(points), self.min_size))
 
     def settings(self) -> dict[str, Any]:

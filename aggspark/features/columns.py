@@ -54,7 +54,7 @@ class Label(Spec):
         present = is_finite(as_number(field)) if isinstance(field.dataType, T.NumericType) else F.lit(True)
         return F.coalesce(F.when(present, self._is_positive(field).cast("double")), F.lit(self.missing).cast("double"))
 
-    def _meaning(self) -> str:
+    def meaning(self) -> str:
         """Equal for two labels that measure the same thing."""
         return self.column.lower() + ("" if self.positive is None else f" = {self.positive}")
 

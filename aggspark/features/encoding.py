@@ -108,8 +108,8 @@ class Encoding(Stored):
         return self.numbers + len(self.categorical)
 
     @property
-    def wide(self) -> bool:
-        return self.width > MAX_DENSE_WIDTH
+    def has_centroids(self) -> bool:
+        return self.width <= MAX_DENSE_WIDTH
 
     @property
     def columns(self) -> list[str]:

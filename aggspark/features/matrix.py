@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 MAX_DENSE_WIDTH = 4096
-"""Past this many columns, features are *wide*: no centroid and no d × d matrix is ever built."""
+"""Past this many columns, no centroid and no d × d matrix is ever built."""
 
 
 @dataclass(frozen=True)

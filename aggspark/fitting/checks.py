@@ -7,8 +7,8 @@ from typing import TypeVar, cast
 
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.features.columns import Label
-from aggspark.fitting.families import GAMMA, Family
-from aggspark.fitting.inputs import Inputs, label_total
+from aggspark.fitting.data.training import TrainingData, label_total
+from aggspark.fitting.objective.families import GAMMA, Family
 from aggspark.releases.release import Release
 
 Entry = TypeVar("Entry")
@@ -73,15 +73,15 @@ def _wrong_family(label: Label, release: str, family: Family, found: str) -> Agg
     )
 
 
-def unidentified(inputs: Inputs) -> list[str]:
+def unidentified(data: TrainingData) -> list[str]:
     """A warning, if the bags' labels cannot tell one feature from another."""
-    if not inputs.stores("min_label"):
+    if not data.stores("min_label"):
         return []
-    least = min(float(release._sums["min_label"]) for release in inputs.releases)
-    most = max(float(release._sums["max_label"]) for release in inputs.releases)
+    least = min(float(release._sums["min_label"]) for release in data.releases)
+    most = max(float(release._sums["max_label"]) for release in data.releases)
     if most - least > 1e-13 * abs(most):
         return []
-    cause = "there is only one bag" if sum(m.bags for m in inputs.manifests) == 1 else "all bags have the same label"
+    cause = "there is only one bag" if sum(m.bags for m in data.manifests) == 1 else "all bags have the same label"
     return [f"The bags cannot identify the model, because {cause}. Use more bags, whose labels differ."]
 
 

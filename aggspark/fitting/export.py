@@ -16,7 +16,7 @@ from xxhash import xxh64_intdigest
 from aggspark.core.errors import AggsparkError
 from aggspark.features.encoding import JOINER, MISSING, CategoricalTerm, Encoding, NumericTerm
 from aggspark.features.matrix import Floats, Matrix
-from aggspark.fitting.families import FAMILIES
+from aggspark.fitting.objective.families import FAMILIES
 
 _SPARK_HASH_SEED = 42
 

@@ -13,14 +13,14 @@ from aggspark.core.frames import require_frame
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Ints
 from aggspark.fitting.checks import check_labels, check_numbers, look_up, release_list, unidentified
-from aggspark.fitting.choice import choose_method
-from aggspark.fitting.families import FAMILIES, Family
-from aggspark.fitting.inputs import Inputs
-from aggspark.fitting.methods import METHODS
+from aggspark.fitting.data.doubts import few_bag_doubts
+from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.glm.choice import choose_method
+from aggspark.fitting.glm.methods import METHODS
+from aggspark.fitting.glm.problem import Problem, Solution
+from aggspark.fitting.glm.proportions.options import Options
 from aggspark.fitting.model import Fitted, Model
-from aggspark.fitting.problem import Problem, Solution
-from aggspark.fitting.proportions.doubts import few_bag_doubts
-from aggspark.fitting.proportions.options import Options
+from aggspark.fitting.objective.families import FAMILIES, Family
 from aggspark.releases.release import Release
 
 log = logging.getLogger(__name__)
@@ -47,32 +47,32 @@ def fit(
     chosen_family, releases = FAMILIES[family], release_list(releases)
     if rows is not None:
         require_frame(rows, "rows")
-    inputs = Inputs(releases, rows, decay)
+    data = TrainingData(releases, rows, decay)
     for release in releases:
         check_labels(release, chosen_family)
 
-    problem = _problem(inputs, chosen_family, None if l2 == "auto" else float(l2), intercept)
-    swamped = inputs.noisy and not chosen_family.lowest < inputs.mean_label < chosen_family.highest
+    problem = _problem(data, chosen_family, None if l2 == "auto" else float(l2), intercept)
+    swamped = data.noisy and not chosen_family.lowest < data.mean_label < chosen_family.highest
     if swamped:
         problem = problem.without_errors("noise swamps the labels")
     reason = ""
     if method == "auto":
-        method, reason, corrected = choose_method(inputs, problem)
-        inputs.bag_frames = corrected or inputs.bag_frames
-    for aggregate in sorted(inputs.aggregates):
+        method, reason, corrected = choose_method(data, problem)
+        data.bag_frames = corrected or data.bag_frames
+    for aggregate in sorted(data.aggregates):
         check_method(method, family, aggregate)
     log.info("Fitting a %s model by the %s method", family, method)
-    solution = METHODS[method].run(inputs, problem, options)
+    solution = METHODS[method].run(data, problem, options)
 
-    blind = unidentified(inputs)
-    doubts = [*(blind or few_bag_doubts(inputs, chosen_family))]
-    if reason and method == "aggregate" and inputs.largest_bag > 1 and inputs.lacks_rows:
+    blind = unidentified(data)
+    doubts = [*(blind or few_bag_doubts(data, chosen_family))]
+    if reason and method == "aggregate" and data.largest_bag > 1 and data.lacks_rows:
         doubts.append(
             "Without its members' features, the fit had to use centroids, which is less accurate. Pass rows=."
         )
     if swamped:
         doubts.append(
-            f"Noise has put the mean label at {inputs.mean_label:.3g}, where no {family} model can follow, so this "
+            f"Noise has put the mean label at {data.mean_label:.3g}, where no {family} model can follow, so this "
             "one means little. Fit more rows or more releases together, or publish with a larger epsilon."
         )
     elif not solution.converged:
@@ -81,21 +81,21 @@ def fit(
         warnings.warn(doubt, AggsparkWarning, stacklevel=2)
     return Model(
         Fitted(
-            encoding=inputs.encoding,
-            label=inputs.manifests[-1].label,
+            encoding=data.encoding,
+            label=data.manifests[-1].label,
             family=family,
-            **_in_input_units(solution, inputs.encoding, intercept),
+            **_in_input_units(solution, data.encoding, intercept),
             method=method,
             reason=reason,
             l2=solution.l2,
             converged=solution.converged,
             iterations=solution.passes,
-            releases=tuple(manifest.name for manifest in inputs.manifests),
-            rows=sum(manifest.rows for manifest in inputs.manifests),
-            bags=sum(manifest.bags for manifest in inputs.manifests),
-            private=all(manifest.privacy for manifest in inputs.manifests),
+            releases=tuple(manifest.name for manifest in data.manifests),
+            rows=sum(manifest.rows for manifest in data.manifests),
+            bags=sum(manifest.bags for manifest in data.manifests),
+            private=all(manifest.privacy for manifest in data.manifests),
             sound=solution.converged and not swamped and not blind,
-            notes=(*doubts, *_notes(problem, solution, inputs.encoding)),
+            notes=(*doubts, *_notes(problem, solution, data.encoding)),
         )
     )
 
@@ -121,13 +121,13 @@ def check_method(method: str, family: str, aggregate: str) -> None:
         )
 
 
-def _problem(inputs: Inputs, family: Family, l2: float | None, intercept: bool) -> Problem:
-    encoding = inputs.encoding
+def _problem(data: TrainingData, family: Family, l2: float | None, intercept: bool) -> Problem:
+    encoding = data.encoding
     origin = None if intercept else np.pad(-np.divide(encoding.centre, encoding.scale), (0, encoding.levels))
-    problem = Problem(family, encoding.width, inputs.mean_label, l2, origin, independent=not inputs.overlapping)
-    if inputs.overlapping:
+    problem = Problem(family, encoding.width, data.mean_label, l2, origin, independent=not data.overlapping)
+    if data.overlapping:
         return problem.without_errors("the bags share rows, so their labels are not independent")
-    if any(manifest.strategy == "label" and manifest.largest_bag > 1 for manifest in inputs.manifests):
+    if any(manifest.strategy == "label" and manifest.largest_bag > 1 for manifest in data.manifests):
         return problem.without_errors("the bags were formed from the labels, which selects their errors")
     return problem
 

@@ -1,4 +1,4 @@
-"""Draws of bags that a strategy cuts from cells: one shuffle, with the noise added where the rows are.
+"""Draws of bags that a strategy cuts from shards: one shuffle, with the noise added where the rows are.
 
 A *draw* is a lazy DataFrame of blobs (see `work.DRAW_SCHEMA`). Each evaluation has fresh noise, so it is evaluated
 once, into the work area, and never handed to a user.
@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from aggspark.bagging.cells import Cutter, Router
 from aggspark.bagging.label import LabelBags
-from aggspark.bagging.shuffle import over_cells
-from aggspark.bagging.source import Source
+from aggspark.bagging.prepared import PreparedRows
+from aggspark.bagging.shards import Cutter, Router
+from aggspark.bagging.shuffle import over_shards
 from aggspark.bagging.strategy import Bagging, no_space
 from aggspark.core.arrow import vector
 from aggspark.privacy.mechanisms import SORTING_SHARE, BagLabels, RowLabels
 from aggspark.releases.manifest import Description, Settings
-from aggspark.releases.summaries import BagSums, Writer, in_bag_order
+from aggspark.releases.summaries import BagFeatures, Writer, in_bag_order
 from aggspark.releases.work import DRAW_SCHEMA
 
 
@@ -36,25 +36,25 @@ def bag_labels(settings: Settings, min_size: int, share: float = 1.0) -> BagLabe
     return BagLabels.calibrate(settings.privacy, settings.label.bounds, aggregate, min_size, share)  # type: ignore[arg-type]
 
 
-def draw_bags(source: Source, settings: Settings, bagging: Bagging) -> Draw:
+def draw_bags(prepared: PreparedRows, settings: Settings, bagging: Bagging) -> Draw:
     if isinstance(bagging, LabelBags) and settings.privacy:
-        # Rows go to random cells and are sorted there, so each label is noised once, by one task.
+        # Rows go to random shards and are sorted there, so each label is noised once, by one task.
         sorting = RowLabels.calibrate(settings.privacy, settings.label.bounds, SORTING_SHARE)
-        router = Router.fit(source, no_space, bagging.min_size)
+        router = Router.fit(prepared, no_space, bagging.min_size)
         cutter = Cutter(bagging, lambda rows: sorting.release(vector(rows, "label"))[:, None])
         mechanism, row_noise = bag_labels(settings, bagging.min_size, 1 - SORTING_SHARE), sorting.noise_variance
     else:
-        space = bagging.space(source.sample, source.encoding)
-        router, cutter = Router.fit(source, space, bagging.min_size), Cutter(bagging, space)
+        space = bagging.space(prepared.sample, prepared.encoding)
+        router, cutter = Router.fit(prepared, space, bagging.min_size), Cutter(bagging, space)
         mechanism, row_noise = bag_labels(settings, bagging.min_size), 0.0
-    writer = Writer(source.encoding, settings.members)
+    writer = Writer(prepared.encoding, settings.members)
 
-    def work(cell: int, rows: pa.Table) -> Iterator[pa.RecordBatch]:
-        rows, ids, sizes = in_bag_order(rows, cutter(cell, rows))
+    def work(shard: int, rows: pa.Table) -> Iterator[pa.RecordBatch]:
+        rows, ids, sizes = in_bag_order(rows, cutter(shard, rows))
         matrix = writer.matrix(rows)
         labels, noise = mechanism.release(mechanism.totals(vector(rows, "label"), sizes), sizes)
-        yield from writer.bag_blobs(BagSums.of(ids, sizes, matrix), labels, noise)
+        yield from writer.bag_blobs(BagFeatures.of(ids, sizes, matrix), labels, noise)
         yield from writer.row_blobs(rows, np.repeat(ids, sizes), matrix)
 
-    blobs = over_cells(source.rows, router, router.cells, work, DRAW_SCHEMA)
-    return Draw(blobs, Description(encoding=source.encoding, row_noise_variance=row_noise), source.count)
+    blobs = over_shards(prepared.rows, router, router.shards, work, DRAW_SCHEMA)
+    return Draw(blobs, Description(encoding=prepared.encoding, row_noise_variance=row_noise), prepared.count)

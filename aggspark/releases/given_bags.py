@@ -7,44 +7,46 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from scipy import sparse
 
-from aggspark.bagging.cells import cell_rows
-from aggspark.bagging.source import Source
+from aggspark.bagging.prepared import PreparedRows
+from aggspark.bagging.shards import shard_rows
 from aggspark.core.arrow import from_lists, to_lists, vector
 from aggspark.features.matrix import Ints, grouping
 from aggspark.privacy.mechanisms import BagLabels
 from aggspark.releases.manifest import Members
-from aggspark.releases.merging import Piece, over_cells_and_merge
-from aggspark.releases.summaries import BagSums, Writer, in_bag_order
+from aggspark.releases.merging import Piece, over_shards_and_merge
+from aggspark.releases.summaries import BagFeatures, Writer, in_bag_order
 
 
-def draw_given_bags(source: Source, rows: DataFrame, count: int, members: Members, mechanism: BagLabels) -> DataFrame:
-    """`rows` are the source's, `count` of them, with `bag_id`, `bag_size` and maybe the `variance` of a known noise."""
-    cells = -(-count // cell_rows(source))
-    piece_rows = max(1, cell_rows(source) // 8)
-    writer = Writer(source.encoding, members)
+def draw_given_bags(
+    prepared: PreparedRows, rows: DataFrame, count: int, members: Members, mechanism: BagLabels
+) -> DataFrame:
+    """`rows` are the prepared's, `count` of them, with `bag_id`, `bag_size` and maybe the `variance` of a known noise."""
+    shards = -(-count // shard_rows(prepared))
+    piece_rows = max(1, shard_rows(prepared) // 8)
+    writer = Writer(prepared.encoding, members)
 
     def route(table: pa.Table) -> Ints:
-        """A small bag goes whole to its home cell; a large one is spread from there over the following cells."""
+        """A small bag goes whole to its home shard; a large one is spread from there over the following shards."""
         pieces = -(-vector(table, "bag_size") // piece_rows)
-        return (vector(table, "bag_id") % cells + vector(table, "key") % pieces) % cells
+        return (vector(table, "bag_id") % shards + vector(table, "key") % pieces) % shards
 
-    def work(cell: int, table: pa.Table) -> Iterator[pa.RecordBatch | Piece]:
+    def work(shard: int, table: pa.Table) -> Iterator[pa.RecordBatch | Piece]:
         table, ids, sizes = in_bag_order(table, vector(table, "bag_id"))
         matrix = writer.matrix(table)
         yield from writer.row_blobs(table, np.repeat(ids, sizes), matrix)
         known = (
             vector(table, "variance")[sizes.cumsum() - 1] if "variance" in table.column_names else np.zeros(len(ids))
         )
-        pieces = _as_table(BagSums.of(ids, sizes, matrix))
+        pieces = _as_table(BagFeatures.of(ids, sizes, matrix))
         extra = {
             "total": mechanism.totals(vector(table, "label"), sizes),
             "variance": known,
-            "from": np.full(len(ids), cell),
+            "from": np.full(len(ids), shard),
         }
         for name, values in extra.items():
             pieces = pieces.append_column(name, pa.array(values))
-        for home in np.unique(ids % cells):
-            yield int(home), pieces.filter(ids % cells == home)
+        for home in np.unique(ids % shards):
+            yield int(home), pieces.filter(ids % shards == home)
 
     def merge(home: int, parts: Iterator[pa.Table]) -> Iterator[pa.RecordBatch]:
         # A fixed order of addition keeps centroids the same to the last bit.
@@ -52,14 +54,16 @@ def draw_given_bags(source: Source, rows: DataFrame, count: int, members: Member
         pieces = _from_table(table, writer.encoding.numbers, writer.encoding.levels)
         ids, first, counts = np.unique(pieces.ids, return_index=True, return_counts=True)
         summing = grouping(counts)
-        bags = BagSums(ids, np.add.reduceat(pieces.sizes, first), summing @ pieces.numeric, summing @ pieces.indicators)
+        bags = BagFeatures(
+            ids, np.add.reduceat(pieces.sizes, first), summing @ pieces.numeric, summing @ pieces.indicators
+        )
         labels, noise = mechanism.release(mechanism.merge(vector(table, "total"), pieces.sizes, counts), bags.sizes)
         yield from writer.bag_blobs(bags, labels, noise + vector(table, "variance")[first])
 
-    return over_cells_and_merge(rows, route, cells, work, merge)
+    return over_shards_and_merge(rows, route, shards, work, merge)
 
 
-def _as_table(bags: BagSums) -> pa.Table:
+def _as_table(bags: BagFeatures) -> pa.Table:
     starts = bags.indicators.indptr.astype(np.int32)
     return pa.table(
         {
@@ -72,8 +76,10 @@ def _as_table(bags: BagSums) -> pa.Table:
     )
 
 
-def _from_table(table: pa.Table, numbers: int, levels: int) -> BagSums:
+def _from_table(table: pa.Table, numbers: int, levels: int) -> BagFeatures:
     slots, counts = table["slots"].chunk(0), table["counts"].chunk(0)
     entries = (counts.flatten().to_numpy(), slots.flatten().to_numpy(), slots.offsets.to_numpy())
     indicators = sparse.csr_array(entries, shape=(len(table), levels))
-    return BagSums(vector(table, "bag_id"), vector(table, "size"), from_lists(table, "numeric", numbers), indicators)
+    return BagFeatures(
+        vector(table, "bag_id"), vector(table, "size"), from_lists(table, "numeric", numbers), indicators
+    )

@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.bagging.keys import id_dtype
+from aggspark.bagging.prepared import Preparation
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Intake
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import cached, require_frame
 from aggspark.features.columns import FeatureList, Features, Label, choose_features
@@ -58,30 +58,30 @@ def import_aggregates(
 
     keys = row_keys(rows, reports)
     extra = {"keys": keys} if id else {"keys": keys, "content": keys}
-    intake = Intake(chosen, guessed, RandomBags(min_size=1), id, extra=extra)
+    preparation = Preparation(chosen, guessed, RandomBags(min_size=1), id, extra=extra)
     with ExitStack() as stack:
-        release = publish_once(store, name, settings, lambda: _draw(reports, rows, intake, members, stack))
+        release = publish_once(store, name, settings, lambda: _draw(reports, rows, preparation, members, stack))
     for note in release._facts.notes:
         warnings.warn(note, AggsparkWarning, stacklevel=2)
     return release
 
 
-def _draw(reports: list[Report], rows: DataFrame, intake: Intake, members: Members, stack: ExitStack) -> Draw:
+def _draw(reports: list[Report], rows: DataFrame, preparation: Preparation, members: Members, stack: ExitStack) -> Draw:
     log.info("Matching the reports to the rows")
     pairs = stack.enter_context(cached(pair(reports, rows)))
     tallies = tally(pairs, reports)
-    source = intake.read(rows)
-    copies = source.rows.select("*", F.posexplode("keys").alias(*CELL)).drop("keys")
+    prepared = preparation.apply(rows)
+    copies = prepared.rows.select("*", F.posexplode("keys").alias(*CELL)).drop("keys")
     bagged = copies.join(labelled_cells(pairs, reports, tallies), CELL, "inner").drop(*CELL)
     count = sum(row.rows - row.unmatched_rows for row in tallies)
     description = Description(
-        encoding=source.encoding,
-        id_dtype=id_dtype(rows, intake.id),
+        encoding=prepared.encoding,
+        id_dtype=id_dtype(rows, preparation.id),
         matches=tuple(map(match_of, tallies)),
         notes=tuple(note for report, row in zip(reports, tallies, strict=True) for note in remarks(report, row)),
     )
     exact = BagLabels.calibrate(None, None, "mean", 1)
-    return Draw(draw_given_bags(source, bagged, count, members, exact), description, count)
+    return Draw(draw_given_bags(prepared, bagged, count, members, exact), description, count)
 
 
 def _report_list(reports: object) -> list[Report]:

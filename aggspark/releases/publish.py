@@ -11,8 +11,8 @@ from pyspark.sql import functions as F
 from aggspark.bagging.group import GroupBags
 from aggspark.bagging.keys import id_dtype
 from aggspark.bagging.label import LabelBags
+from aggspark.bagging.prepared import Preparation, PreparedRows
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Intake, Source
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
@@ -25,7 +25,7 @@ from aggspark.releases.manifest import Aggregate, Description, Members, Settings
 from aggspark.releases.protocol import publish_once
 from aggspark.releases.release import Release
 from aggspark.releases.store import Store
-from aggspark.releases.table_sums import draw_operator, draw_rados
+from aggspark.releases.whole_table import draw_operator, draw_rados
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +67,9 @@ def publish(
         members=members,
         privacy=privacy,
     )
-    if bagging and (leak := bagging._leak(privacy is not None, members != "none")):
+    if bagging and (leak := bagging.leak(privacy is not None, members != "none")):
         warnings.warn(leak, AggsparkWarning, stacklevel=2)
-    intake = Intake(
+    preparation = Preparation(
         chosen,
         guessed,
         bagging or RandomBags(min_size=1),
@@ -82,8 +82,8 @@ def publish(
 
     def prepare() -> Draw:
         log.info("Checking and sampling the input")
-        draw = _draw(intake.read(df), settings, bagging)
-        if members == "none" and draw.description.encoding.wide:
+        draw = _draw(preparation.apply(df), settings, bagging)
+        if members == "none" and not draw.description.encoding.has_centroids:
             message = 'Features this wide have no centroids, so with members="none" nothing can be fitted to them.'
             warnings.warn(f"{message} Publish the members too.", AggsparkWarning, stacklevel=4)
         if absent := draw.description.encoding.absent:
@@ -95,18 +95,18 @@ def publish(
     return publish_once(store, name, settings, prepare)
 
 
-def _draw(source: Source, settings: Settings, bagging: Bagging | None) -> Draw:
+def _draw(prepared: PreparedRows, settings: Settings, bagging: Bagging | None) -> Draw:
     if settings.aggregate == "rados":
-        if settings.privacy is None and not source.rows.where(~F.col("label").isin(0.0, 1.0)).isEmpty():
+        if settings.privacy is None and not prepared.rows.where(~F.col("label").isin(0.0, 1.0)).isEmpty():
             raise AggsparkError("Rados need a label of 0 or 1. Name the value that counts as 1 with Label(positive=…).")
-        return draw_rados(source, settings)
+        return draw_rados(prepared, settings)
     if bagging is None:
-        return draw_operator(source, settings)
+        return draw_operator(prepared, settings)
     if isinstance(bagging, GroupBags):
         mechanism = bag_labels(settings, bagging.min_size)
-        blobs = draw_given_bags(source, bagging.with_bags(source.rows), source.count, settings.members, mechanism)
-        return Draw(blobs, Description(encoding=source.encoding), source.count)
-    return draw_bags(source, settings, bagging)
+        blobs = draw_given_bags(prepared, bagging.with_bags(prepared.rows), prepared.count, settings.members, mechanism)
+        return Draw(blobs, Description(encoding=prepared.encoding), prepared.count)
+    return draw_bags(prepared, settings, bagging)
 
 
 def _check_choices(

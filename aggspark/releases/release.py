@@ -85,7 +85,11 @@ class Release:
         if facts.members == "none" or facts.id is None:
             raise AggsparkError(
                 f'This needs the rows of each bag, and release "{self.name}" has members="none". '
-                + ("Publish it" if facts.encoding.wide else 'Use method="aggregate", which needs none, or publish')
+                + (
+                    "Publish it"
+                    if not facts.encoding.has_centroids
+                    else 'Use method="aggregate", which needs none, or publish'
+                )
                 + " with members."
             )
         if rows is None:

@@ -1,4 +1,4 @@
-"""What one cell adds to a draw: bags, members and label-free sums, as blobs. Plain NumPy and Arrow."""
+"""What one shard adds to a draw: bags, members and label-free sums, as blobs. Plain NumPy and Arrow."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def sums_row(sums: Sums) -> pa.RecordBatch:
 
 
 @dataclass(frozen=True)
-class BagSums:
+class BagFeatures:
     """The label-free side of some bags: the sums of their standardised rows."""
 
     ids: Ints
@@ -36,7 +36,7 @@ class BagSums:
     indicators: sparse.csr_array
 
     @classmethod
-    def of(cls, ids: Ints, sizes: Ints, rows: Matrix) -> "BagSums":
+    def of(cls, ids: Ints, sizes: Ints, rows: Matrix) -> "BagFeatures":
         """From standardised rows in bag order."""
         summing = grouping(sizes)
         return cls(ids, sizes, summing @ rows.numeric, summing @ rows.indicators)
@@ -76,10 +76,10 @@ class Writer:
             sums["gram"] = matrix.gram(weights)
         yield sums_row(sums)
 
-    def bag_blobs(self, bags: BagSums, labels: Floats, noise: Floats) -> Iterator[pa.RecordBatch]:
+    def bag_blobs(self, bags: BagFeatures, labels: Floats, noise: Floats) -> Iterator[pa.RecordBatch]:
         """The bags, with their released labels, and the sums over bags."""
         encoding, sizes = self.encoding, bags.sizes
-        step = max(1, BLOB_BYTES // (32 if encoding.wide else 32 + 8 * encoding.width))
+        step = max(1, BLOB_BYTES // (32 + 8 * encoding.width * encoding.has_centroids))
         for start in range(0, len(sizes), step):
             part = slice(start, start + step)
             columns = {"bag_id": bags.ids, "size": sizes, "label": labels, "noise_variance": noise}
@@ -95,9 +95,9 @@ class Writer:
             sums |= {f"min_{name}": values.min(), f"max_{name}": values.max()}
         yield sums_row({name: np.asarray(value) for name, value in sums.items()})
 
-    def _centroids(self, bags: BagSums, part: slice) -> pa.Array:
+    def _centroids(self, bags: BagFeatures, part: slice) -> pa.Array:
         sizes = bags.sizes[part, None]
-        if self.encoding.wide:
+        if not self.encoding.has_centroids:
             return pa.nulls(len(sizes), pa.list_(pa.float64()))
         numeric = bags.numeric[part] / sizes * self.encoding.scale + self.encoding.centre
         return to_lists(np.hstack([numeric, bags.indicators[part].toarray() / sizes]))

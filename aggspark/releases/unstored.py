@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.bagging.group import bag_id, group_key
+from aggspark.bagging.prepared import Preparation
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.source import Intake
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import as_number, cached, find_scalar, is_finite, require_frame
 from aggspark.core.sums import needs_second_stage
@@ -32,9 +32,9 @@ def release_of_rows(
     refuse_label_among(settings.label, features.columns(), "among the features")
     variance = as_number(find_scalar(df, noise, "Noise variance")) if noise else F.lit(0.0)
     extra = {"guide": bag_id(group_key(df, (bag,))), "variance": variance}
-    source = Intake(features, guessed, RandomBags(min_size=1), label=settings.label, extra=extra).read(df)
+    prepared = Preparation(features, guessed, RandomBags(min_size=1), label=settings.label, extra=extra).apply(df)
 
-    sizes = source.rows.groupBy("guide").agg(
+    sizes = prepared.rows.groupBy("guide").agg(
         F.count("*").alias("bag_size"),
         (F.min("label") != F.max("label")).alias("mixed"),
         F.bool_and(is_finite(F.col("variance")) & (F.col("variance") >= 0)).alias("known"),
@@ -44,9 +44,9 @@ def release_of_rows(
         raise AggsparkError(f'In {mixed:,} bags the rows differ in "{label}". Give each row the label of its bag.')
     if unknown:
         raise AggsparkError(f'In {unknown:,} bags "{noise}" is null or negative. Give a variance of 0 or more.')
-    rows = source.rows.join(sizes.select("guide", "bag_size"), "guide", "inner").withColumnRenamed("guide", "bag_id")
-    draw = draw_given_bags(source, rows, source.count, "features", BagLabels.calibrate(None, None, "mean", 1))
+    rows = prepared.rows.join(sizes.select("guide", "bag_size"), "guide", "inner").withColumnRenamed("guide", "bag_id")
+    draw = draw_given_bags(prepared, rows, prepared.count, "features", BagLabels.calibrate(None, None, "mean", 1))
     with cached(draw) as blobs:
-        sums = draw_sums(blobs, needs_second_stage(source.count, source.encoding.width))
-        facts = manifest_of("labelled bags", settings, Description(encoding=source.encoding), sums)
+        sums = draw_sums(blobs, needs_second_stage(prepared.count, prepared.encoding.width))
+        facts = manifest_of("labelled bags", settings, Description(encoding=prepared.encoding), sums)
         yield Release(df.sparkSession, facts, sums, lambda name: unpacked(blobs, name))

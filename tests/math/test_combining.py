@@ -7,7 +7,7 @@ import pytest
 
 import aggspark as ag
 from aggspark.features.encoding import Encoding, NumericTerm
-from aggspark.fitting.combining import carried_over, common_encoding, shortcoming
+from aggspark.fitting.data.combining import carried_over, common_encoding, shortcoming
 from aggspark.releases.manifest import Manifest
 
 

@@ -9,14 +9,14 @@ from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
 from aggspark.features.matrix import Matrix
-from aggspark.fitting.blocks import Bags, Block, LocalBlocks
-from aggspark.fitting.em import fit_em
-from aggspark.fitting.families import BINOMIAL, FAMILIES, GAMMA, GAUSSIAN, POISSON
-from aggspark.fitting.glm import OVERDISPERSION, PREFERRED_L2, fit_glm
-from aggspark.fitting.linear import fit_linear
-from aggspark.fitting.losses import QuasiLoss
-from aggspark.fitting.mean_operator import Operator, fit_operator, rows_with_gram
-from aggspark.fitting.problem import Problem
+from aggspark.fitting.data.blocks import Bags, Block, LocalBlocks
+from aggspark.fitting.glm.em import fit_em
+from aggspark.fitting.glm.iterative import OVERDISPERSION, PREFERRED_L2, fit_glm
+from aggspark.fitting.glm.least_squares import fit_linear
+from aggspark.fitting.glm.mean_operator import Operator, fit_operator, rows_with_gram
+from aggspark.fitting.glm.passes import GlmLoss
+from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.objective.families import BINOMIAL, FAMILIES, GAMMA, GAUSSIAN, POISSON
 from tests.support import in_pieces
 
 TRUTH = np.array([-0.5, 0.8, -0.5, 0.2])
@@ -107,7 +107,7 @@ def test_gradients_are_right_also_for_split_bags(family, by_row):
     rows = np.array([5, 30, 1, 4, 20])
     block = Block(matrix, rows, Bags.of(np.arange(5), rng.normal(0.5, 0.5, 5), rows, 0.1, rng.random(5)))
     whole, split = LocalBlocks([block]), in_pieces(block, 8)
-    loss, theta = QuasiLoss(family, 0.7, 0.01, by_row), rng.normal(0, 0.3, 6)
+    loss, theta = GlmLoss(family, 0.7, 0.01, by_row), rng.normal(0, 0.3, 6)
     expected = loss.quadratic(whole, theta, 2, meat=True)
     numerical = optimize.approx_fprime(theta, lambda point: loss.quadratic(whole, point).loss)
     assert expected.gradient == pytest.approx(numerical, abs=1e-4)

@@ -6,11 +6,11 @@ import statsmodels.api as sm
 from sklearn.linear_model import Ridge
 
 from aggspark.features.matrix import Matrix
-from aggspark.fitting import attenuation
-from aggspark.fitting.blocks import Bags, Block, LocalBlocks
-from aggspark.fitting.families import GAUSSIAN
-from aggspark.fitting.linear import fit_linear, fit_linear_instances
-from aggspark.fitting.problem import Problem
+from aggspark.fitting.data.blocks import Bags, Block, LocalBlocks
+from aggspark.fitting.glm import attenuation
+from aggspark.fitting.glm.least_squares import fit_linear, fit_linear_instances
+from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.objective.families import GAUSSIAN
 
 
 def solve(centroids, labels, l2=0, intercept=True, **bags):

@@ -11,15 +11,15 @@ from sklearn.metrics import roc_auc_score
 
 import aggspark as ag
 from aggspark.features.matrix import Matrix
-from aggspark.fitting.blocks import Bags, Block, LocalBlocks
-from aggspark.fitting.families import BINOMIAL
-from aggspark.fitting.problem import Problem
-from aggspark.fitting.proportions import mean_map
-from aggspark.fitting.proportions.bag_table import BagTable, require_few
-from aggspark.fitting.proportions.invcal import fit_invcal
-from aggspark.fitting.proportions.logistic import Logistic
-from aggspark.fitting.proportions.ranking import ranked_operator
-from aggspark.fitting.proportions.refitting import fit_amm, fit_mean_map
+from aggspark.fitting.data.blocks import Bags, Block, LocalBlocks
+from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.glm.proportions import mean_map
+from aggspark.fitting.glm.proportions.bag_table import BagTable, require_few
+from aggspark.fitting.glm.proportions.invcal import fit_invcal
+from aggspark.fitting.glm.proportions.logistic import Logistic
+from aggspark.fitting.glm.proportions.ranking import ranked_operator
+from aggspark.fitting.glm.proportions.refitting import fit_amm, fit_mean_map
+from aggspark.fitting.objective.families import BINOMIAL
 from tests.support import in_pieces
 
 

@@ -10,10 +10,10 @@ from sklearn.metrics import log_loss
 
 import aggspark as ag
 from aggspark.features.matrix import Matrix
-from aggspark.fitting.families import BINOMIAL
-from aggspark.fitting.problem import Problem
-from aggspark.fitting.proportions.rados import boost, fit_radoboost, rado_operator
-from aggspark.releases.table_sums import rados
+from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.glm.proportions.rados import boost, fit_radoboost, rado_operator
+from aggspark.fitting.objective.families import BINOMIAL
+from aggspark.releases.whole_table import rados
 
 SUBSETS = np.array(list(product((0, 1), repeat=9)))
 

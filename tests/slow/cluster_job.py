@@ -8,7 +8,7 @@ import runpy
 import signal
 from pathlib import Path
 
-from aggspark.bagging import cells, shuffle
+from aggspark.bagging import shards, shuffle
 from aggspark.releases import draws
 
 HERE = Path.cwd()
@@ -22,18 +22,18 @@ def first_time(name):
     return True
 
 
-def faulty_cells(rows, route, count, work, schema):
-    def faulty(cell, table):
-        yield from work(cell, table)
-        if cell == 1 and first_time("task-failed"):
+def faulty_shards(rows, route, count, work, schema):
+    def faulty(shard, table):
+        yield from work(shard, table)
+        if shard == 1 and first_time("task-failed"):
             raise OSError("A task fails after its noise is drawn.")
-        if cell == 5 and first_time("executor-lost"):
+        if shard == 5 and first_time("executor-lost"):
             daemon = Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()
             os.kill(int(daemon[1]), signal.SIGKILL)  # This worker's grandparent is its own executor.
 
-    return shuffle.over_cells(rows, route, count, faulty, schema)
+    return shuffle.over_shards(rows, route, count, faulty, schema)
 
 
 if __name__ == "__main__":
-    cells.CELL_ROWS, draws.over_cells = 2500, faulty_cells
+    shards.SHARD_ROWS, draws.over_shards = 2500, faulty_shards
     runpy.run_path(str(Path(__file__).parents[2] / "jobs/run.py"), run_name="__main__")

@@ -1,7 +1,7 @@
 import pytest
 
 import aggspark as ag
-from aggspark.bagging import cells
+from aggspark.bagging import shards
 from tests.spark.test_privacy import assert_label_free
 
 LABEL_FREE = [
@@ -16,5 +16,5 @@ LABEL_FREE = [
 @pytest.mark.parametrize("id", ["id", None])
 @pytest.mark.parametrize("bagging", LABEL_FREE, ids=lambda bagging: bagging.strategy)
 def test_nothing_public_depends_on_labels(spark, publish, monkeypatch, bagging, id):
-    monkeypatch.setattr(cells, "CELL_ROWS", 800)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 800)
     assert_label_free(spark, publish, bagging, id)

@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.bagging import source
+from aggspark.bagging import prepared
 
 
 def spoil(name, value, dtype="double"):
@@ -90,9 +90,9 @@ def test_assign_bags_does_not_overwrite_a_column(rows):
 
 
 def test_a_huge_value_outside_the_sample_is_found_and_nan_is_not(rows, monkeypatch):
-    monkeypatch.setattr(source, "SAMPLE_ROWS", 20)
+    monkeypatch.setattr(prepared, "SAMPLE_ROWS", 20)
     gaps = rows.withColumn("x1", F.when(F.col("id") % 2 == 0, float("nan")).otherwise(F.col("x1")))
-    intake = source.Intake(ag.Features(["x0", "x1"]), [], ag.RandomBags(10), "id")
-    assert intake.read(gaps).sample["key"] == intake.read(rows).sample["key"]
+    preparation = prepared.Preparation(ag.Features(["x0", "x1"]), [], ag.RandomBags(10), "id")
+    assert preparation.apply(gaps).sample["key"] == preparation.apply(rows).sample["key"]
     with pytest.raises(ag.AggsparkError, match='"x0" has 3 values that are infinite'):
-        intake.read(spoil("x0", -2e100)(gaps))
+        preparation.apply(spoil("x0", -2e100)(gaps))

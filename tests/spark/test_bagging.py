@@ -6,7 +6,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.bagging import cells, shuffle
+from aggspark.bagging import shards, shuffle
 from aggspark.bagging.kernels.cuts import optimal_sizes
 from tests.support import by_id
 
@@ -24,9 +24,9 @@ STRATEGIES = [
 
 
 @pytest.fixture
-def small_cells(monkeypatch):
-    """Cells of 400 rows, so that a small table takes the same path as a large one."""
-    monkeypatch.setattr(cells, "CELL_ROWS", 400)
+def small_shards(monkeypatch):
+    """Shards of 400 rows, so that a small table takes the same path as a large one."""
+    monkeypatch.setattr(shards, "SHARD_ROWS", 400)
 
 
 def assert_floor(bagged, rows, k):
@@ -39,7 +39,7 @@ def retained(bagged, columns):
 
 
 @pytest.mark.parametrize("bagging", STRATEGIES, ids=repr)
-def test_every_strategy_keeps_the_floor_and_the_rows(rows, table, bagging, small_cells):
+def test_every_strategy_keeps_the_floor_and_the_rows(rows, table, bagging, small_shards):
     bagged = by_id(ag.assign_bags(rows, bagging, XS, id="id", label="y"))
     assert_floor(bagged, len(table), 7)
     pd.testing.assert_frame_equal(bagged.drop(columns="bag_id"), table)
@@ -47,7 +47,7 @@ def test_every_strategy_keeps_the_floor_and_the_rows(rows, table, bagging, small
 
 @pytest.mark.portable
 @pytest.mark.parametrize("id", ["id", None])
-def test_bags_ignore_partitioning_and_order(rows, id, small_cells):
+def test_bags_ignore_partitioning_and_order(rows, id, small_shards):
     first, second = (
         ag.assign_bags(df, ag.KMeansBags(10), XS, id=id) for df in (rows, rows.orderBy("y").repartition(5))
     )
@@ -75,20 +75,20 @@ def test_default_kmeans_retains_the_promised_variance(spark, k, least):
     assert retained(bagged, columns) >= least
 
 
-def test_a_shuffle_in_two_steps_gives_the_same_bags(rows, small_cells, monkeypatch):
+def test_a_shuffle_in_two_steps_gives_the_same_bags(rows, small_shards, monkeypatch):
     direct = ag.assign_bags(rows, ag.KMeansBags(7), XS, id="id")
     monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 3)
     assert_df_equality(ag.assign_bags(rows, ag.KMeansBags(7), XS, id="id"), direct, ignore_row_order=True)
 
 
-def test_identical_rows_without_ids_spread_over_cells(spark, small_cells):
+def test_identical_rows_without_ids_spread_over_shards(spark, small_shards):
     same = spark.range(2003).select(F.lit(1.5).alias("x"))
     bagged = ag.assign_bags(same, ag.KMeansBags(10)).toPandas()
     assert_floor(bagged, 2003, 10)
-    assert (bagged.bag_id // cells.BAGS_PER_CELL).value_counts().max() < 800
+    assert (bagged.bag_id // shards.BAGS_PER_SHARD).value_counts().max() < 800
 
 
-def test_a_binary_label_mixes_in_one_bag_at_most(rows, small_cells):
+def test_a_binary_label_mixes_in_one_bag_at_most(rows, small_shards):
     bagged = ag.assign_bags(rows, ag.LabelBags(11), id="id", label="bought").toPandas()
     assert_floor(bagged, 3000, 11)
     assert (bagged.groupby("bag_id").bought.nunique() > 1).sum() <= 1

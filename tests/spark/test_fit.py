@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.fitting import feeds, sources
+from aggspark.fitting.data import reading, spark_blocks
 
 NUMBERS = ["x0", "x1", "x2"]
 MIXED = ag.Features(NUMBERS, ["colour"])
@@ -52,9 +52,9 @@ def operator(publish, rows):
 @pytest.fixture
 def distribute(monkeypatch):
     def switch():
-        monkeypatch.setattr(sources, "LOCAL_VALUES", 0)
-        monkeypatch.setattr(sources, "partition_count", lambda values: 2)
-        monkeypatch.setattr(feeds, "SPLIT_ROWS", 500)
+        monkeypatch.setattr(spark_blocks, "LOCAL_VALUES", 0)
+        monkeypatch.setattr(spark_blocks, "partition_count", lambda values: 2)
+        monkeypatch.setattr(reading, "SPLIT_ROWS", 500)
 
     return switch
 

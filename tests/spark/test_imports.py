@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import aggspark as ag
-from aggspark.fitting import feeds, sources
+from aggspark.fitting.data import reading, spark_blocks
 
 NUMBERS = ["x0", "x1", "x2"]
 
@@ -165,9 +165,9 @@ def test_each_method_learns_from_twelve_totals(districts, people, method):
 def test_amm_gives_the_same_model_from_bags_split_over_executors(districts, monkeypatch):
     options = ag.AMM("max", "ones", rounds=1)
     local = ag.fit(districts, family="binomial", method=options)
-    monkeypatch.setattr(sources, "LOCAL_VALUES", 0)
-    monkeypatch.setattr(sources, "partition_count", lambda values: 2)
-    monkeypatch.setattr(feeds, "SPLIT_ROWS", 100)
+    monkeypatch.setattr(spark_blocks, "LOCAL_VALUES", 0)
+    monkeypatch.setattr(spark_blocks, "partition_count", lambda values: 2)
+    monkeypatch.setattr(reading, "SPLIT_ROWS", 100)
     spread = ag.fit(districts, family="binomial", method=options)
     assert spread.coefficients == pytest.approx(local.coefficients, abs=1e-6)
     assert "amm_max" in spread.summary()

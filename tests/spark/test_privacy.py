@@ -8,7 +8,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.bagging import cells
+from aggspark.bagging import shards
 from tests.support import by_id, contents, files_under, linear_table
 
 BOUGHT = ag.Label("bought", (0, 1))
@@ -16,8 +16,8 @@ MARKER = 0.7310585786300049
 
 
 @pytest.fixture(autouse=True)
-def small_cells(monkeypatch):
-    monkeypatch.setattr(cells, "CELL_ROWS", 800)
+def small_shards(monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ROWS", 800)
 
 
 def public_side(release):
@@ -58,7 +58,7 @@ def test_noise_is_calibrated_independent_and_drawn_once(spark, publish):
     np.testing.assert_allclose(one.noise_variance, 2 / (0.5 * one["size"]) ** 2, rtol=1e-6)
     assert (one.label**2 / one.noise_variance).mean() == pytest.approx(1, abs=0.2)
     assert abs(np.corrcoef(one.label, two.label)[0, 1]) < 0.09
-    assert one.label.nunique() > 0.999 * len(one)  # No cell repeats the noise of another.
+    assert one.label.nunique() > 0.999 * len(one)  # No shard repeats the noise of another.
     pd.testing.assert_frame_equal(one, by_id(first.bags, "bag_id"))
 
 

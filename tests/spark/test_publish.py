@@ -9,7 +9,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.bagging import cells
+from aggspark.bagging import shards
 from tests.support import by_id, data_file, files_under
 
 XS = ["x0", "x1", "x2"]
@@ -25,7 +25,7 @@ SETTINGS = {
 @pytest.fixture(scope="module")
 def release(publish, rows):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cells, "CELL_ROWS", 800)
+        patch.setattr(shards, "SHARD_ROWS", 800)
         return publish(rows, **SETTINGS)
 
 
@@ -90,8 +90,8 @@ def test_a_sampled_label_belongs_to_a_member(publish, rows, table):
     assert all(bound > 0 for bound in release.diagnostics()["bounds"].values())
 
 
-def test_a_group_larger_than_a_cell_is_summed_in_pieces(publish, rows, table, monkeypatch):
-    monkeypatch.setattr(cells, "CELL_ROWS", 400)
+def test_a_group_larger_than_a_shard_is_summed_in_pieces(publish, rows, table, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ROWS", 400)
     grouped = rows.withColumn("g", F.when(F.col("id") % 2 == 0, -1).otherwise(F.col("id") % 61))
     release = publish(grouped, id="id", label="y", features=[*XS, "colour"], bagging=ag.GroupBags(10, by="g"))
     assert release.manifest["largest_bag"] == 1500

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aggspark.bagging.kernels.jit import jit
+from aggspark.core.jit import jit
 from aggspark.features.matrix import Floats, Ints
 
 

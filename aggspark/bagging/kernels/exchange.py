@@ -7,7 +7,7 @@ Unlike swaps in pairs, this finds long cycles: a row need not be replaced from t
 
 import numpy as np
 
-from aggspark.bagging.kernels.jit import Points, jit
+from aggspark.core.jit import Points, jit
 from aggspark.features.matrix import Ints
 
 MAX_BAGS = 1024

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aggspark.bagging.kernels.jit import Points, jit
+from aggspark.core.jit import Points, jit
 from aggspark.features.matrix import Ints
 
 _SAMPLE = 64

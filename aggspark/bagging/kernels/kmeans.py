@@ -12,7 +12,7 @@ import numpy as np
 from aggspark.bagging.kernels.cuts import even_sizes
 from aggspark.bagging.kernels.exchange import MAX_BAGS, exchange
 from aggspark.bagging.kernels.halving import halve
-from aggspark.bagging.kernels.jit import Points
+from aggspark.core.jit import Points
 from aggspark.features.matrix import Ints, grouping
 
 

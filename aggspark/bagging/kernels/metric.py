@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from aggspark.bagging.kernels import spectrum
-from aggspark.bagging.kernels.jit import Points, jit
+from aggspark.core.jit import Points, jit
 from aggspark.core.errors import AggsparkError
 from aggspark.features.matrix import MAX_DENSE_WIDTH, Floats, Ints, Matrix
 

@@ -1,4 +1,4 @@
-"""A tree of balanced splits, fitted on a sample, that sends every row to a cell of bounded size."""
+"""A tree of balanced splits, fitted on a sample, that sends every row to a shard of bounded size."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aggspark.bagging.kernels.jit import jit
+from aggspark.core.jit import jit
 from aggspark.features.matrix import Floats, Ints
 
 _DIRECTION_ROWS = 4096

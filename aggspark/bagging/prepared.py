@@ -1,0 +1,144 @@
+"""The input made ready for bagging: checked, encoded, keyed, counted and sampled."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from aggspark.bagging.keys import count_rows, id_text, keep_per_unit, keyed_by_content, keyed_by_id
+from aggspark.bagging.strategy import Bagging
+from aggspark.core.arrow import Arrow, vector
+from aggspark.core.errors import AggsparkError
+from aggspark.core.frames import as_text, find_scalar
+from aggspark.core.workers import map_batches
+from aggspark.features.columns import Features, Label
+from aggspark.features.encoding import Encoding
+from aggspark.features.survey import check_features, has_fault, is_huge, may_be_huge, survey, with_scaling
+
+SAMPLE_ROWS = 1 << 16
+SAMPLE_VALUES = 1 << 22
+MAX_BAG_VALUES = 1 << 23
+
+_LOW_BITS = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class PreparedRows:
+    """`rows` has the columns `key`, `tie`, `numeric` and `slots`, and where they apply `id`, `label` and `guide`."""
+
+    rows: DataFrame
+    count: int
+    encoding: Encoding
+    sample: pa.Table
+    """A bounded subset of `rows` in the order of their keys. It depends on the data and the seed alone."""
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What to take from the input, and how to key it."""
+
+    features: Features
+    guessed: list[str]
+    bagging: Bagging
+    id: str | None = None
+    label: Label | None = None
+    sample_labels: bool = False
+    unit: tuple[str, int] | None = None
+    """A user column, and how many rows to keep for each user."""
+    extra: Mapping[str, Column] = field(default_factory=dict)
+    """More columns for `rows`. Without an id, `content` tells rows apart and `twin` orders equal ones."""
+    secret: str = ""
+
+    def apply(self, df: DataFrame) -> PreparedRows:
+        guided, columns = self._columns(df)
+        count = count_rows(df, self.id)
+        self._require_rows(count)
+        encoding = survey(df, self.features, self.guessed, count)
+        if self.bagging.min_size * encoding.values_per_row > MAX_BAG_VALUES:
+            raise AggsparkError(
+                f"Bags of {self.bagging.min_size:,} rows with {encoding.values_per_row:,} values each are past the "
+                f"limit of {MAX_BAG_VALUES:,} values a bag. Lower min_size, or choose fewer features."
+            )
+        fault = has_fault(df, encoding)
+        for name in columns.keys() & {"label", "unit"}:
+            fault |= columns[name].isNull()
+        rows = self._keyed(encoding.encode(guided, fault=fault, suspect=may_be_huge(df, encoding), **columns))
+        if self.unit:
+            # The check has to see every row, or a bad one would be refused under some seeds only.
+            self._explain_faults(df, encoding)
+            rows = keep_per_unit(rows, self.unit[1])
+            count = rows.count()
+            self._require_rows(count)
+        sample = self._sample(rows, count, encoding)
+        if len(_faulty(sample, encoding)):
+            self._explain_faults(df, encoding)
+            raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
+        return PreparedRows(rows.drop("fault", "suspect", "twin"), count, with_scaling(encoding, sample), sample)
+
+    def _columns(self, df: DataFrame) -> tuple[DataFrame, dict[str, Column]]:
+        guided, guide = self.bagging.guide(df)
+        columns = {
+            "id": id_text(df, self.id) if self.id else None,
+            "label": self.label.values(df) if self.label else None,
+            "unit": as_text(find_scalar(df, self.unit[0], "Unit")) if self.unit else None,
+            "guide": guide,
+            **self.extra,
+        }
+        return guided, {name: value for name, value in columns.items() if value is not None}
+
+    def _keyed(self, rows: DataFrame) -> DataFrame:
+        if self.id:
+            return keyed_by_id(rows, self.bagging.seed)
+        # Spark's hashes skip nulls, and would take (null, 1) for (1, null).
+        public = [F.transform("numeric", lambda value: F.coalesce(value, F.lit(float("nan"))))]
+        public += [F.col(name) for name in ("slots", "guide", "unit", "content") if name in rows.columns]
+        private = next((F.col(name) for name in ("twin", "label") if name in rows.columns), F.col("fault"))
+        return keyed_by_content(rows, public, private, self.bagging.seed, self.secret)
+
+    def _sample(self, rows: DataFrame, count: int, encoding: Encoding) -> pa.Table:
+        """One scan takes the sample and finds out whether any row is faulty."""
+        wanted = min(SAMPLE_ROWS, SAMPLE_VALUES // max(encoding.values_per_row, 1))
+        threshold = (wanted << 32) // count
+        names = {"key", "tie", "numeric", "slots", "guide", "fault", *(["label"] if self.sample_labels else [])}
+        kept = [name for name in rows.columns if name in names]
+
+        def until_fault(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            """Keeps the driver's share bounded, however many rows are faulty or suspect."""
+            for batch in batches:
+                if len(faulty := _faulty(batch, encoding)):
+                    yield faulty
+                    return
+                yield batch.filter(vector(batch, "key") & _LOW_BITS < threshold)
+
+        if count <= wanted:
+            picked = rows.select(*kept)
+        else:
+            # Rounded up, the bound is the same for tables of like size, and Spark reuses the code that it compiled.
+            chosen = F.col("key").bitwiseAND(_LOW_BITS) < 1 << threshold.bit_length()
+            picked = rows.where(chosen | F.col("fault") | F.col("suspect")).select(*kept)
+            picked = map_batches(picked, until_fault, picked.schema)
+        return picked.toArrow().sort_by([("key", "ascending"), ("tie", "ascending")])
+
+    def _require_rows(self, count: int) -> None:
+        if count == 0:
+            raise AggsparkError("The input has no rows. Check its path and filter.")
+        if count < self.bagging.min_size:
+            raise AggsparkError(
+                f"The input has {count:,} rows, fewer than one bag of min_size={self.bagging.min_size:,}. "
+                "Give it more rows, or lower min_size."
+            )
+
+    def _explain_faults(self, df: DataFrame, encoding: Encoding) -> None:
+        if self.label:
+            self.label.check(df)
+        check_features(df, encoding)
+        if self.unit and (nulls := df.where(as_text(find_scalar(df, self.unit[0], "Unit")).isNull()).count()):
+            raise AggsparkError(f'Unit column "{self.unit[0]}" has {nulls:,} null values. Fill or filter those rows.')
+
+
+def _faulty(rows: Arrow, encoding: Encoding) -> Arrow:
+    """One faulty row, or none. Arrays of the wrong length come first, since they make no matrix."""
+    found = rows.filter(rows["fault"])
+    return (found if len(found) else rows.filter(is_huge(rows, encoding))).slice(0, 1)

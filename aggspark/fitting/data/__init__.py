@@ -1,0 +1,1 @@
+"""Releases as blocks of whole bags, on the driver or on Spark."""

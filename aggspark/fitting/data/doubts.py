@@ -1,0 +1,43 @@
+"""Signs, from the manifests alone, that a few bags say too little about the rows in them."""
+
+import math
+
+from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.glm.tuning import MIN_BAGS
+from aggspark.fitting.objective.families import BINOMIAL, Family
+
+
+def few_bag_doubts(data: TrainingData, family: Family) -> list[str]:
+    """For bags whose labels are not all exactly equal."""
+    if data.aggregates != {"mean"}:
+        return []
+    if _differ_by_chance(data, family):
+        return [
+            "The bags cannot identify the model, because they are few and their labels differ by no more than chance "
+            "and noise would make them. Use more bags, or group by something that bears on the label."
+        ]
+    if key := _absorbing_key(data):
+        return [
+            f"The bags cannot identify the other features' effects, because the key {key} is a feature too and can "
+            "explain every bag by itself. Leave it out of the features, or add bags that have other keys."
+        ]
+    return []
+
+
+def _differ_by_chance(data: TrainingData, family: Family) -> bool:
+    """Whether all labels are within a few standard errors of the most precise bag's."""
+    sums, bags = [release._sums for release in data.releases], sum(facts.bags for facts in data.manifests)
+    spread = max(float(each["max_label"]) for each in sums) - min(float(each["min_label"]) for each in sums)
+    variance = min(float(each["min_noise"]) for each in sums)
+    if family is BINOMIAL:
+        variance += max(data.mean_label * (1 - data.mean_label), 0) / data.largest_bag
+    # The range of m standard normal draws seldom passes 2 √(2 log m).
+    return bags < MIN_BAGS and spread < 2 * math.sqrt(2 * math.log(bags) * variance)
+
+
+def _absorbing_key(data: TrainingData) -> str | None:
+    """The key of lone groups or a lone report, if each bag has a coefficient of its own and other features compete."""
+    keys = [key for facts in data.manifests for key in facts.bag_keys]
+    if len(data.manifests) > 1 or len(keys) != 1 or not data.manifests[0].keys_are_features:
+        return None
+    return " × ".join(f'"{name}"' for name in keys[0]) if len(data.encoding.columns) > len(keys[0]) else None

@@ -1,0 +1,1 @@
+"""The linear learner: solvers, penalties, standard errors and the mean-map family."""

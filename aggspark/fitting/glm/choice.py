@@ -1,0 +1,71 @@
+"""`method="auto"`: the loss that suits how the bags were made."""
+
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from aggspark.fitting.data.training import TrainingData, label_total
+from aggspark.fitting.glm import attenuation
+from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
+
+_NEARLY_RANDOM = 1.1
+"""Where bags keep under this multiple of what random bags keep of a label, sorting left too little bias to mend."""
+
+
+class Choice(NamedTuple):
+    method: str
+    reason: str
+    corrected: list[DataFrame] | None = None
+    """Each release's bags with the labels to fit instead, for bags that were sorted on noised labels."""
+
+
+def choose_method(data: TrainingData, problem: Problem) -> Choice:
+    linear, aggregates = problem.family is GAUSSIAN, data.aggregates
+    if aggregates == {"mean_operator"}:
+        return Choice("mean_operator", "the release holds the likelihood's one sum over labels")
+    if aggregates == {"rados"}:
+        if linear or data.has_members:
+            return Choice("mean_operator", "the mean of the rados estimates the likelihood's one sum over labels")
+        return Choice("radoboost", "the release holds rados, and no members to complete a likelihood")
+    by_label = all(manifest.strategy == "label" for manifest in data.manifests) and data.largest_bag > 1
+    if by_label and (data.has_members or (linear and data.stores("gram"))):
+        if not any(manifest.row_noise_variance for manifest in data.manifests):
+            return Choice("instance", "bags sorted on the label give each row nearly its own label")
+        if corrected := _stretched_bags(data, problem):
+            reason = "the bags were sorted on noised labels, and their labels are stretched to allow for that"
+            return Choice("instance", reason, corrected)
+        if aggregates == {"mean"}:
+            return Choice("bag", "the bags were sorted on labels so noisy that they are nearly random")
+    if not data.has_members and data.has_centroids and not (linear and aggregates == {"mean"}):
+        return Choice("aggregate", "without members, centroids are all there is to fit on")
+    if aggregates == {"sample"} and problem.has_hessian and not data.has_split_bags and data.largest_bag > 1:
+        return Choice(
+            "em", "each label is from one row of its bag, and the members show which rows could have given it"
+        )
+    return Choice("bag", "a bag's label estimates the mean prediction over its rows")
+
+
+def _stretched_bags(data: TrainingData, problem: Problem) -> list[DataFrame] | None:
+    """Each release's bags with the attenuation of their labels undone, unless the sorting did next to nothing."""
+    frames, kept = [], []
+    for release, bags in zip(data.releases, data.bag_frames, strict=True):
+        facts, (total, rows) = release._facts, label_total(release)
+        mean, size, deviation = total / rows, rows / facts.bags, F.col("label") - total / rows
+        spread = bags.agg(F.avg(deviation * deviation - F.col("noise_variance"))).collect()[0][0]
+        sorting = facts.row_noise_variance, size, facts.privacy is not None and facts.privacy.mechanism == "laplace"
+        if not facts.row_noise_variance:
+            variance, slope = spread, 1.0
+        elif facts.aggregate == "sample":
+            variance, slope = spread, attenuation.slope(spread, *sorting)
+        elif problem.family is BINOMIAL or facts.label.positive is not None:
+            variance, slope = mean * (1 - mean), attenuation.binary_slope(spread, mean, size)
+        else:
+            variance = attenuation.label_variance(spread, *sorting)
+            slope = attenuation.slope(variance, *sorting)
+        # As a stand-in for one row's label, a stretched label has this much more variance.
+        noise = F.col("noise_variance") / slope**2 + max(spread / slope**2 - variance, 0.0)
+        frames.append(bags.withColumns({"label": mean + deviation / slope, "noise_variance": noise}))
+        kept.append(slope * size)
+    return frames if max(kept) >= _NEARLY_RANDOM else None

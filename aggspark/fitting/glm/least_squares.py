@@ -1,0 +1,105 @@
+"""Least squares on bags. The loss is exactly quadratic, so one pass gives the fit, its l2 and its errors."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from aggspark.core.sums import Sums
+from aggspark.features.matrix import Floats
+from aggspark.fitting.data.blocks import Block, Blocks
+from aggspark.fitting.glm.passes import estimate_dispersion, fold_sums
+from aggspark.fitting.glm.problem import Problem, Solution
+from aggspark.fitting.glm.quadratic import Quadratic, Ridge
+from aggspark.fitting.glm.tuning import choose_l2, fixed_l2, fold_count, l2_against_noise
+
+_UNEVEN = 0.1
+"""Weights that are off by this coefficient of variation cost 1% in variance: past it they get a second pass."""
+
+
+def fit_linear(problem: Problem, centroids: Blocks) -> Solution:
+    """Regress bag labels on centroids, weighting each bag by the inverse variance of its label."""
+    solution, sums = _weighted_fit(problem, centroids, np.inf)
+    mean, square = sums["row noise"] / sums["bags"], sums["row noise²"] / sums["bags"]
+    dispersion = solution.dispersion or 0.0
+    if square - mean**2 > (_UNEVEN * (dispersion + mean)) ** 2:
+        return replace(_weighted_fit(problem, centroids, dispersion)[0], passes=2)
+    return solution
+
+
+def fit_linear_instances(problem: Problem, centroids: Blocks, gram: Floats) -> Solution:
+    """Regress each row's bag label on the row, given the rows' ZᵀZ. The bags' counts must be their sizes."""
+    sums = centroids.sum(partial(_block_sums, problem.mean_label, np.inf, 1))
+    sums["bags"] = sums["rows"]
+    model = _at_start(problem, sums, sums["gradients"], gram[None])
+    return _solve(problem, model, meat=gram)
+
+
+def _weighted_fit(problem: Problem, centroids: Blocks, dispersion: float) -> tuple[Solution, Sums]:
+    sums = centroids.sum(partial(_block_sums, problem.mean_label, dispersion, fold_count(problem)))
+    # Weights are scaled to add up to the rows, so that l2 means the same with noise as without.
+    scale = sums["rows"] / sums["hessians"][:, 0, 0].sum()
+    for name in ("gradients", "hessians", "squares", "noise squares", "unit squares"):
+        sums[name] *= scale
+    model = _at_start(problem, sums, sums["gradients"], sums["hessians"])
+    return _solve(problem, model, model.hessian - scale * sums.get("discount", 0)), sums
+
+
+def _block_sums(shift: float, dispersion: float, folds: int, block: Block) -> Sums:
+    bags = block.bags
+    row_noise = bags.count * bags.noise
+    precision = bags.weight * bags.count / (1 + row_noise / dispersion)
+    # Residuals from the mean label keep a large offset from cancelling the digits of the squares.
+    residual = shift - bags.label
+    gradients, hessians = fold_sums(block.matrix, bags, precision * residual, precision, folds)
+    sums = {
+        "gradients": gradients,
+        "hessians": hessians,
+        "bags": len(bags),
+        "rows": bags.weight @ bags.count,
+        "squares": precision @ residual**2,
+        "noise squares": precision @ bags.noise,
+        "unit squares": precision @ (1 / bags.count),
+        "weight": bags.weight.sum(),
+        "row noise": row_noise.sum(),
+        "row noise²": row_noise @ row_noise,
+    }
+    if (bags.weight != 1).any():
+        sums["discount"] = block.matrix.gram(precision * (1 - bags.weight))
+    return sums
+
+
+def _at_start(problem: Problem, sums: Sums, gradients: Floats, hessians: Floats) -> Quadratic:
+    """The sums, which were taken at the constant model, as a model around a θ that the problem allows."""
+    constant = np.zeros(problem.width + 1)
+    constant[0] = problem.mean_label
+    model = Quadratic(constant, 0.0, gradients, hessians, sums)
+    if (constraint := problem.constraint) is None:
+        return model
+    step = -constraint * constant[0] / (constraint @ constraint)
+    squares = sums["squares"] + 2 * model.change(step)
+    return Quadratic(constant + step, 0.0, gradients + hessians @ step, hessians, sums | {"squares": squares})
+
+
+def _solve(problem: Problem, model: Quadratic, meat: Floats) -> Solution:
+    ridge, sums = Ridge(problem, model.hessian), model.sums
+    l2, reason = choose_l2(problem, model, ridge)
+    # The weights are rescaled, so a default l2 would shrink no harder however loud the noise.
+    if problem.l2 is None and fixed_l2(problem, sums["bags"]) and sums["noise squares"] > 0:
+        needed = l2_against_noise(problem, model, ridge, float(sums["noise squares"] / sums["weight"]))
+        l2, reason = max((l2, reason), (needed, "chosen from the known noise, as no bags can be held out"))
+    step = ridge.step(model.theta, model.gradient, l2)
+    theta = model.theta + step
+    if l2 == 0 and not ridge.known.all():
+        # Without an intercept the start is not zero, and nothing has yet pulled its undetermined part back.
+        unknown = ridge.undetermined.T
+        theta = theta - unknown @ (theta[1:] @ unknown[1:] / ridge.penalty[~ridge.known])
+    freedom = float(ridge.freedom(l2))
+    squares = max(float(sums["squares"]) + 2 * model.change(step), 0.0)
+    dispersion = estimate_dispersion(sums, freedom, squares)
+    solution = Solution(theta, l2, reason, 1, dispersion=dispersion, undetermined=ridge.undetermined)
+    if obstacle := problem.obstacle_to_errors(sums["bags"], ridge.rank):
+        return replace(solution, no_errors_reason=obstacle)
+    # The variance of a label of unit weight, noise included.
+    unit = (dispersion * sums["unit squares"] + sums["noise squares"]) / sums["weight"]
+    return replace(solution, covariance=ridge.covariance(unit * meat, l2, unit))

@@ -1,0 +1,93 @@
+"""What a solver is asked, and what it answers. Coefficients here are standardised, with the intercept first."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import sparse
+
+from aggspark.features.matrix import Floats
+from aggspark.fitting.objective.families import Family
+
+MAX_NEWTON_WIDTH = 2048
+"""Past this many features, a Hessian at every step costs more time and memory than L-BFGS's extra passes."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    family: Family
+    width: int
+    """The number of features, without the intercept."""
+    mean_label: float
+    l2: float | None = None
+    """None lets the solver choose."""
+    origin: Floats | None = None
+    """For a model without an intercept: the standardised form of a row of zeros, where η must be 0."""
+    overdispersion: float = 0.0
+    """Variance of a large bag's label that no model explains, as a share of one row's variance."""
+    preferred_l2: float = 0.0
+    """Cross-validation goes below this only as far as the held-out bags insist, by three standard errors."""
+    independent: bool = True
+    """Whether the bags share no rows, so that some can be held out."""
+    no_errors_reason: str | None = None
+    """Why standard errors would not be valid, if that is known beforehand."""
+
+    def without_errors(self, reason: str) -> "Problem":
+        return replace(self, no_errors_reason=self.no_errors_reason or reason)
+
+    def obstacle_to_errors(self, bags: float, rank: int) -> str | None:
+        return self.no_errors_reason or ("there are no more bags than coefficients" if bags <= rank else None)
+
+    @property
+    def has_hessian(self) -> bool:
+        """Whether Newton's method solves it, and not L-BFGS."""
+        return self.width <= MAX_NEWTON_WIDTH
+
+    @property
+    def penalised(self) -> Floats:
+        """1 for each coefficient and 0 for the intercept."""
+        return np.concatenate([[0.0], np.ones(self.width)])
+
+    @property
+    def constraint(self) -> Floats | None:
+        """The vector that θ must be orthogonal to."""
+        return None if self.origin is None else np.concatenate([[1.0], self.origin])
+
+    def start(self) -> Floats:
+        """The model that predicts the mean label for every row, or zeros if there is no intercept."""
+        theta = np.zeros(self.width + 1)
+        if self.origin is None:
+            theta[0] = self.family.link(self.mean_label)
+        return theta
+
+    def basis(self) -> sparse.csr_array:
+        """Columns that span the allowed θ.
+
+        The constraint is solved for its largest entry, which keeps the basis well conditioned when a feature has
+        an offset of many standard deviations.
+        """
+        identity = sparse.eye_array(self.width + 1, format="csr")
+        if (constraint := self.constraint) is None:
+            return identity
+        pivot = int(np.argmax(np.abs(constraint)))
+        solved = identity[:, [pivot]] @ sparse.csr_array(constraint[None] / constraint[pivot])
+        return (identity - solved)[:, np.arange(self.width + 1) != pivot]
+
+
+@dataclass(frozen=True)
+class Solution:
+    theta: Floats
+    l2: float
+    l2_reason: str
+    passes: int
+    converged: bool = True
+    covariance: Floats | None = None
+    no_errors_reason: str | None = None
+    """Why there is no covariance."""
+    dispersion: float | None = None
+    undetermined: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    """The directions of θ that the data say nothing about, one a row, each of about unit length."""
+    notes: tuple[str, ...] = ()
+
+
+GIVEN = "as given"
+TOO_WIDE = f"the model has more than {MAX_NEWTON_WIDTH:,} columns, so no covariance matrix is formed"

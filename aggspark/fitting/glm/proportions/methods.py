@@ -1,0 +1,82 @@
+"""These methods as `fit` calls them: each checks that it applies, and opens the blocks that it needs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from aggspark.core.errors import AggsparkError
+from aggspark.features.matrix import Floats
+from aggspark.fitting.data.blocks import LocalBlocks
+from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.glm.mean_operator import Operator, fit_operator, rows_with_gram
+from aggspark.fitting.glm.problem import Problem, Solution
+from aggspark.fitting.glm.proportions.bag_table import BagTable, require_few
+from aggspark.fitting.glm.proportions.invcal import fit_invcal
+from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
+from aggspark.fitting.glm.proportions.rados import fit_radoboost, rado_operator
+from aggspark.fitting.glm.proportions.refitting import fit_amm, fit_mean_map
+from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
+
+
+def mean_map(data: TrainingData, problem: Problem, options: LMM | None = None) -> Solution:
+    _require_binomial("LMM" if options else "Mean Map", problem)
+    if options:
+        _require_few("LMM", data)
+    with data.members() as members:
+        return fit_mean_map(problem, members, options)
+
+
+def amm(data: TrainingData, problem: Problem, options: AMM) -> Solution:
+    _require_binomial("AMM", problem)
+    if options.start == "lmm" or isinstance(options.start, LMM):
+        _require_few("LMM, which AMM starts from unless it is given another start,", data)
+    with data.members() as members:
+        return fit_amm(problem, members, options)
+
+
+def invcal(data: TrainingData, problem: Problem, options: InvCal) -> Solution:
+    _require_binomial("InvCal", problem)
+    _require_few("InvCal", data)
+    with data.centroids(once=True) if data.has_centroids else data.members() as blocks:
+        return fit_invcal(problem, BagTable.gather(blocks), options)
+
+
+def radoboost(data: TrainingData, problem: Problem, options: RadoBoost) -> Solution:
+    _require_binomial("RadoBoost", problem)
+    return fit_radoboost(problem, _rados(data), data.total("gram"), options)
+
+
+def operator_of_rados(data: TrainingData, problem: Problem) -> Solution:
+    """The likelihood itself, with the mean of the rados in place of its one sum over labels."""
+    rados, sums = _rados(data), data.total("sums")
+    total = rado_operator(rados, sums)
+    share = float(np.clip(total[0] / sums[0], 1e-4, 1 - 1e-4))
+    total[0] = share * sums[0]
+    # Noise on the labels, and having only so many halves, both act like more variance in each row's label.
+    noise = max(manifest.row_noise_variance for manifest in data.manifests)
+    variance = share * (1 - share) + noise + (0.25 + noise) / len(rados)
+    operator = Operator(total, dispersion=variance / float(problem.family.variance(np.array(share))))
+    if problem.family is GAUSSIAN:
+        solution = fit_operator(problem, LocalBlocks([rows_with_gram(data.total("gram"))]), operator)
+    else:
+        with data.weighted_rows() as rows:
+            solution = fit_operator(problem, rows, operator)
+    return replace(solution, covariance=None, no_errors_reason="the rados only estimate the mean operator")
+
+
+def _rados(data: TrainingData) -> Floats:
+    """Adding one rado from each release gives a rado of all their rows."""
+    each = zip(data.releases, data.readers, strict=True)
+    return np.sum([r.weight * (r.translation.linear_map() @ release._sums["rados"].T).T for release, r in each], axis=0)
+
+
+def _require_binomial(method: str, problem: Problem) -> None:
+    if problem.family is not BINOMIAL:
+        raise AggsparkError(
+            f'{method} fits a label of 0 or 1, not the {problem.family.name} family. Pass family="binomial", '
+            'or use method="auto".'
+        )
+
+
+def _require_few(method: str, data: TrainingData) -> None:
+    require_few(method, sum(manifest.bags for manifest in data.manifests), data.encoding.width)
