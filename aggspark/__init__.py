@@ -1,11 +1,9 @@
 """Learn row-level models from private aggregate labels. This module is the whole public API."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-if find_spec("pyspark") is None:
-    raise ImportError('aggspark needs Spark. Outside a cluster, install the spark extra: pip install "aggspark[spark]"')
+from aggspark.core.extras import NO_SPARK, has_spark
 
 # Names are imported on first use. Spark's workers import this package too, and need little of it.
 _HOMES = {
@@ -26,7 +24,7 @@ _HOMES = {
     "Label": "features.columns",
     "BagEstimator": "fitting.estimator",
     "fit": "fitting.fit",
-    "Model": "fitting.model",
+    "Model": "models.model",
     "AMM": "fitting.glm.proportions.options",
     "LMM": "fitting.glm.proportions.options",
     "InvCal": "fitting.glm.proportions.options",
@@ -57,7 +55,7 @@ if TYPE_CHECKING:
     from aggspark.fitting.estimator import BagEstimator
     from aggspark.fitting.fit import fit
     from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
-    from aggspark.fitting.model import Model
+    from aggspark.models.model import Model
     from aggspark.privacy.terms import Budget, Privacy
     from aggspark.releases.imports import import_aggregates
     from aggspark.releases.publish import publish
@@ -69,7 +67,12 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'aggspark' has no attribute {name!r}")
-        return getattr(import_module(f"aggspark.{_HOMES[name]}"), name)
+        try:
+            return getattr(import_module(f"aggspark.{_HOMES[name]}"), name)
+        except ImportError:
+            if has_spark():
+                raise
+            raise ImportError(f"aggspark.{name} {NO_SPARK}") from None
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

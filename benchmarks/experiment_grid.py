@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 import aggspark as ag
+from aggspark.bagging.strategy import Bagging
 from aggspark.features.matrix import Floats
-from aggspark.privacy.mechanisms import SORTING_SHARE, BagLabels, RowLabels
 from benchmarks import datasets
-from benchmarks.in_memory import Bagged, Rows
+from benchmarks.in_memory import Rows, SameCuts, slopes
+from benchmarks.peers import least_squares, linear_on_raw_labels
 
 ROWS, COLUMNS, RUNS, FOLDS = 50_000, 32, 15, 10
 DISTRIBUTIONS = ("isotropic", "independent", "correlated")
@@ -22,8 +23,8 @@ BOUNDS = (-17.0, 17.0)
 
 RAW, LLP = "raw labels", "k-means, Bag-LLP"
 STRATEGIES = {
-    "k-means": lambda k, seed: ag.KMeansBags(k, whiten=False, seed=seed),
-    "whitened k-means": lambda k, seed: ag.KMeansBags(k, seed=seed),
+    "k-means": lambda k, seed: SameCuts(k, whiten=False, seed=seed),
+    "whitened k-means": lambda k, seed: SameCuts(k, seed=seed),
     "random": lambda k, seed: ag.RandomBags(k, seed=seed),
     "label": lambda k, seed: ag.LabelBags(k, seed=seed),
     "label super-bags": lambda k, seed: ag.LabelBags(k, super_bags=True, seed=seed),
@@ -43,7 +44,7 @@ class Setting(NamedTuple):
 
 
 Record = tuple[Setting, int, float]
-"""A cell, the number of a run or fold, and its error."""
+"""A setting, the number of a run or fold, and its error."""
 
 
 def synthetic(distribution: str, run: int) -> tuple[Floats, Floats, Floats]:
@@ -70,56 +71,48 @@ def gaussian_privacy(epsilon: float) -> ag.Privacy:
 def synthetic_records(distribution: str, run: int) -> Iterator[Record]:
     x, truth, noise = synthetic(distribution, run)
     rows = Rows.of_numbers(x)
-    labels = {sigma: x @ truth + sigma * noise for sigma in SIGMAS}
-    raw = {sigma: _distance(rows, rows.fit_raw(y, l2=0), truth) for sigma, y in labels.items()}
-    for k, (strategy, make) in product(SIZES, STRATEGIES.items()):
-        bagging, bagged = make(k, run), None
-        for sigma, y in labels.items():
-            if bagged is None or isinstance(bagging, ag.LabelBags):
-                bagged = rows.bagged(bagging, y)
-            for loss, theta in _each_loss(bagged, y, k):
-                yield Setting(distribution, loss, k, strategy, sigma), run, _distance(rows, theta, truth)
-    for loss, k, sigma in product(LOSSES, SIZES, SIGMAS):
-        yield Setting(distribution, loss, k, RAW, sigma), run, raw[sigma]
+    for sigma in SIGMAS:
+        y = x @ truth + sigma * noise
+        for k, (strategy, make) in product(SIZES, STRATEGIES.items()):
+            for loss, model in _each_loss(rows, y, make(k, run)):
+                yield Setting(distribution, loss, k, strategy, sigma), run, _distance(slopes(model), truth)
+        raw = _distance(least_squares(x, y)[1:], truth)
+        yield from ((Setting(distribution, loss, k, RAW, sigma), run, raw) for loss, k in product(LOSSES, SIZES))
 
 
 def private_records(run: int) -> Iterator[Record]:
     """Instance-MIR with Gaussian noise, as in the paper, and beside it bag means with Laplace noise."""
     x, truth, noise = synthetic("isotropic", run)
     rows, y = Rows.of_numbers(x), x @ truth + SIGMAS[0] * noise
-    blind = {(name, k): rows.bagged(STRATEGIES[name](k, run)) for name in ("k-means", "random") for k in SIZES}
-    for epsilon in EPSILONS:
-        privacy = gaussian_privacy(epsilon)
-        noised = RowLabels.calibrate(privacy, BOUNDS, SORTING_SHARE).release(y)
-        for k in SIZES:
-            sampled = BagLabels.calibrate(privacy, BOUNDS, "sample", k)
-            after_sorting = BagLabels.calibrate(privacy, BOUNDS, "sample", k, 1 - SORTING_SHARE)
-            for name, bagged, mechanism, method in (
-                ("k-means", blind["k-means", k], sampled, "instance"),
-                ("random", blind["random", k], sampled, "instance"),
-                ("label", rows.bagged(ag.LabelBags(k), noised), after_sorting, "instance"),
-                (LLP, blind["k-means", k], BagLabels.calibrate(ag.Privacy(epsilon), BOUNDS, "mean", k), "bag"),
-            ):
-                theta = bagged.fit(bagged.release(y, mechanism), method, l2=0)
-                yield (
-                    Setting("isotropic", "Instance-MIR", k, name, SIGMAS[0], epsilon),
-                    run,
-                    _distance(rows, theta, truth),
-                )
+    for epsilon, k in product(EPSILONS, SIZES):
+        models = {
+            name: ag.fit(
+                rows.publish(y, STRATEGIES[name](k, run), gaussian_privacy(epsilon), BOUNDS, "sample"),
+                method="instance",
+                l2=0,
+            )
+            for name in ("k-means", "random", "label")
+        }
+        means = rows.publish(y, STRATEGIES["k-means"](k, run), ag.Privacy(epsilon), BOUNDS)
+        for name, model in {**models, LLP: ag.fit(means, method="bag", l2=0)}.items():
+            yield (
+                Setting("isotropic", "Instance-MIR", k, name, SIGMAS[0], epsilon),
+                run,
+                _distance(slopes(model), truth),
+            )
 
 
 def wine_records(data: datasets.Dataset, fold: int) -> Iterator[Record]:
     train, test = wine_fold(data, fold)
-    rows, y = Rows.of_frame(train, data.numeric, []), train[data.label].to_numpy(float)
-    held_out = rows.encode(test)
+    rows, y = Rows.of(train[data.features]), train[data.label].to_numpy(float)
 
-    def error(theta: Floats) -> float:
-        return float(np.mean((held_out.predictor(theta) - test[data.label]) ** 2))
+    def error(predictions: Floats) -> float:
+        return float(np.mean((predictions - test[data.label]) ** 2))
 
     for k, (strategy, make) in product(WINE_SIZES, STRATEGIES.items()):
-        for loss, theta in _each_loss(rows.bagged(make(k, fold), y), y, k):
-            yield Setting(data.name, loss, k, strategy), fold, error(theta)
-    raw = error(rows.fit_raw(y, l2=0))
+        for loss, model in _each_loss(rows, y, make(k, fold)):
+            yield Setting(data.name, loss, k, strategy), fold, error(model.predict(test))
+    raw = error(linear_on_raw_labels(data, train, test))
     yield from ((Setting(data.name, loss, k, RAW), fold, raw) for loss, k in product(LOSSES, WINE_SIZES))
 
 
@@ -130,19 +123,17 @@ def errors_by_size(sizes: tuple[int, ...], runs: int = 3, draws: int = 20) -> pd
         x, truth, _ = synthetic("isotropic", run)
         rows, rng = Rows.of_numbers(x), np.random.default_rng(run)
         labels = x @ truth + rng.normal(0, SIGMAS[0], (draws, ROWS))
-        raw += sum(_distance(rows, rows.fit_raw(y, l2=0), truth) for y in labels)
+        raw += sum(_distance(least_squares(x, y)[1:], truth) for y in labels)
         for k, strategy in product(sizes, totals):
-            bagged = rows.bagged(STRATEGIES[strategy](k, run))
-            fits = (bagged.fit(bagged.release(y, BagLabels("mean", k)), l2=0) for y in labels)
-            totals.loc[k, strategy] += sum(_distance(rows, theta, truth) for theta in fits)
+            models = (ag.fit(rows.publish(y, STRATEGIES[strategy](k, run)), l2=0) for y in labels)
+            totals.loc[k, strategy] += sum(_distance(slopes(model), truth) for model in models)
     return totals / raw
 
 
-def _each_loss(bagged: Bagged, labels: Floats, k: int) -> Iterator[tuple[str, Floats]]:
-    released = {aggregate: bagged.release(labels, BagLabels(aggregate, k)) for aggregate in ("mean", "sample")}
-    return ((loss, bagged.fit(released[aggregate], method, l2=0)) for loss, (aggregate, method) in LOSSES.items())
+def _each_loss(rows: Rows, labels: Floats, bagging: Bagging) -> Iterator[tuple[str, ag.Model]]:
+    released = {aggregate: rows.publish(labels, bagging, aggregate=aggregate) for aggregate in ("mean", "sample")}
+    return ((loss, ag.fit(released[aggregate], method=method, l2=0)) for loss, (aggregate, method) in LOSSES.items())
 
 
-def _distance(rows: Rows, theta: Floats, truth: Floats) -> float:
-    """‖θ̂ − θ*‖² in the features' own units."""
-    return float(np.sum((theta[1:] / rows.encoding.scale - truth) ** 2))
+def _distance(found: Floats, truth: Floats) -> float:
+    return float(np.sum((found - truth) ** 2))

@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial import ConvexHull
 
-import aggspark as ag
 from aggspark.analysis.charts import BLUE, GREY, ORANGE, plain_logs, tidy
+from aggspark.bagging.kernels.kmeans import kmeans_bags
 from benchmarks.experiment_grid import COLUMNS, LOSSES, RAW, ROWS, SIZES, STRATEGIES
-from benchmarks.in_memory import Rows
 from benchmarks.tables import DOCS
 
 
@@ -43,8 +42,9 @@ def plot_headline(errors: pd.DataFrame) -> None:
     rng = np.random.default_rng(4)
     angles, radii = rng.uniform(0, 2 * np.pi, 500), rng.random(500) ** 0.65
     points = np.column_stack([radii * np.cos(angles), radii * np.sin(angles)])
-    bagged = Rows.of_numbers(points).bagged(ag.KMeansBags(25, effort="high"))
-    for index, bag in enumerate(np.split(points[bagged.order], bagged.sizes.cumsum()[:-1])):
+    bags = kmeans_bags(points.astype(np.float32), 25, "high", seed=0)
+    for index in np.unique(bags):
+        bag = points[bags == index]
         colour = colormaps["tab10"](index % 10)
         left.fill(*bag[ConvexHull(bag).vertices].T, color=colour, alpha=0.16, linewidth=0)
         left.plot(*bag.T, "o", color=colour, markersize=3, mew=0)

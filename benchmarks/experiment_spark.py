@@ -1,4 +1,4 @@
-"""One cell of each of the experiments' tables, through `publish` and `fit` on Spark and Delta."""
+"""One setting of each of the experiments' tables, through `publish` and `fit` on Spark and Delta."""
 
 import tempfile
 import warnings
@@ -29,37 +29,37 @@ def spark_records(runs: int) -> Iterator[Record]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Without privacy, membership", ag.AggsparkWarning)
         store = ag.Store(spark, f"{folder}/store")
-        for cell in SETTINGS:
-            is_wine = cell.data.endswith("wine")
+        for setting in SETTINGS:
+            is_wine = setting.data.endswith("wine")
             for run in range(min(runs, grid.FOLDS if is_wine else grid.RUNS)):
-                yield cell, run, (_wine_error if is_wine else _synthetic_error)(store, cell, run)
+                yield setting, run, (_wine_error if is_wine else _synthetic_error)(store, setting, run)
     spark.stop()
 
 
-def _synthetic_error(store: ag.Store, cell: Setting, run: int) -> float:
-    x, truth, noise = grid.synthetic(cell.data, run)
-    return float(np.sum((_fit(store, cell, run, x, x @ truth + cell.sigma * noise)[1:] - truth) ** 2))
+def _synthetic_error(store: ag.Store, setting: Setting, run: int) -> float:
+    x, truth, noise = grid.synthetic(setting.data, run)
+    return float(np.sum((_fit(store, setting, run, x, x @ truth + setting.sigma * noise)[1:] - truth) ** 2))
 
 
-def _wine_error(store: ag.Store, cell: Setting, fold: int) -> float:
-    data = datasets.wine(cell.data.split()[0])
+def _wine_error(store: ag.Store, setting: Setting, fold: int) -> float:
+    data = datasets.wine(setting.data.split()[0])
     train, test = grid.wine_fold(data, fold)
-    theta = _fit(store, cell, fold, train[data.numeric].to_numpy(), train[data.label].to_numpy(float))
+    theta = _fit(store, setting, fold, train[data.numeric].to_numpy(), train[data.label].to_numpy(float))
     return float(np.mean((theta[0] + test[data.numeric] @ theta[1:] - test[data.label]) ** 2))
 
 
-def _fit(store: ag.Store, cell: Setting, run: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _fit(store: ag.Store, setting: Setting, run: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The intercept, then the coefficients."""
-    aggregate, method = grid.LOSSES[cell.loss]
+    aggregate, method = grid.LOSSES[setting.loss]
     release = ag.publish(
-        store._spark.createDataFrame(pa.table({"id": np.arange(len(y)), "x": to_lists(x), "y": y})),
+        ag.local_session().createDataFrame(pa.table({"id": np.arange(len(y)), "x": to_lists(x), "y": y})),
         store=store,
-        name=f"{cell} {run}",
+        name=f"{setting} {run}",
         id="id",
-        label=ag.Label("y", grid.BOUNDS if cell.epsilon else None),
-        bagging=grid.STRATEGIES[cell.strategy](cell.k, run),
+        label=ag.Label("y", grid.BOUNDS if setting.epsilon else None),
+        bagging=grid.STRATEGIES[setting.strategy](setting.k, run),
         aggregate=aggregate,
-        privacy=grid.gaussian_privacy(cell.epsilon) if cell.epsilon else None,
+        privacy=grid.gaussian_privacy(setting.epsilon) if setting.epsilon else None,
     )
     model = ag.fit(release, method=method, l2=0)
     return np.array([model.intercept, *model.coefficients.values()])

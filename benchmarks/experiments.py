@@ -29,7 +29,7 @@ PRINTED = {
 """The paper's Table 1, in the order of `COMPARED`."""
 
 Results = dict[Setting, np.ndarray]
-"""Each cell's errors, in the order of the runs, which pairs them across strategies."""
+"""Each setting's errors, in the order of the runs, which pairs them across strategies."""
 
 
 def records() -> Iterator[Record]:
@@ -46,9 +46,9 @@ def records() -> Iterator[Record]:
 def collect(found: Iterable[Record]) -> Results:
     """A later record of a run replaces an earlier one."""
     runs: dict[Setting, dict[int, float]] = {}
-    for cell, run, error in found:
-        runs.setdefault(cell, {})[run] = error
-    return {cell: np.array([errors[run] for run in sorted(errors)]) for cell, errors in runs.items()}
+    for setting, run, error in found:
+        runs.setdefault(setting, {})[run] = error
+    return {setting: np.array([errors[run] for run in sorted(errors)]) for setting, errors in runs.items()}
 
 
 def write_results(in_memory: list[Record], on_spark: list[Record]) -> None:
@@ -122,9 +122,9 @@ def _compared(results: Results, row: Setting, names: Sequence[str], reference: s
     return [*shown, _paired_t(errors[second], errors[best]), _shown(results, row, reference)]
 
 
-def _comparable(results: Results, cell: Setting) -> np.ndarray:
+def _comparable(results: Results, setting: Setting) -> np.ndarray:
     """Logarithms where the errors have no finite mean, as with a random covariance matrix."""
-    return np.log(results[cell]) if cell.data == "correlated" else results[cell]
+    return np.log(results[setting]) if setting.data == "correlated" else results[setting]
 
 
 def _tests(results: Results, row: Setting) -> list[str]:
@@ -139,11 +139,11 @@ def _paired_t(first: np.ndarray, second: np.ndarray) -> str:
 
 
 def _shown(results: Results, row: Setting, strategy: str) -> str:
-    cell = row._replace(strategy=strategy)
-    errors = results[cell]
-    if cell.data == "correlated":
+    setting = row._replace(strategy=strategy)
+    errors = results[setting]
+    if setting.data == "correlated":
         return _digits(stats.gmean(errors))
-    return f"{_digits(errors.mean())} ± {_digits(errors.std(ddof=1), 2)}" + (" †" if cell in SETTINGS else "")
+    return f"{_digits(errors.mean())} ± {_digits(errors.std(ddof=1), 2)}" + (" †" if setting in SETTINGS else "")
 
 
 def _digits(value: float, digits: int = 3) -> str:
@@ -152,7 +152,7 @@ def _digits(value: float, digits: int = 3) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spark-runs", type=int, default=1, help="runs of each marked cell to send through Spark")
+    parser.add_argument("--spark-runs", type=int, default=1, help="runs of each marked setting to send through Spark")
     runs = parser.parse_args().spark_runs
     write_results(list(records()), list(spark_records(runs)))
     write_headline(grid.errors_by_size(HEADLINE_SIZES))

@@ -9,8 +9,8 @@ from k_means_constrained import KMeansConstrained
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 
-from aggspark.core.jit import Points
 from aggspark.bagging.kernels.kmeans import kmeans_bags
+from aggspark.core.jit import Points
 from aggspark.features.matrix import Ints
 
 ROWS, COLUMNS, BAG_SIZE = 5_000, 32, 10

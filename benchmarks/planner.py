@@ -1,17 +1,19 @@
 """The planner's predictions against simulation, and its picks against the best candidate on real tables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
+from sklearn.metrics import log_loss, mean_squared_error
 
+import aggspark as ag
 from aggspark.analysis.designs import Sample
-from aggspark.analysis.plan import Candidate, Plan, Request
+from aggspark.analysis.plan import Candidate, Plan, Request, candidates_of
 from aggspark.bagging.prepared import SAMPLE_ROWS
 from aggspark.features.matrix import Floats
-from aggspark.fitting.objective.families import FAMILIES, GAUSSIAN
-from aggspark.privacy.mechanisms import BagLabels
 from benchmarks import datasets
-from benchmarks.in_memory import Rows
+from benchmarks.in_memory import Rows, SameCuts
+from benchmarks.peers import linear_on_raw_labels
 from benchmarks.tables import write_table
 
 DELTA = 1e-6
@@ -24,36 +26,28 @@ FIRST_SPLIT = 100
 def planned(rows: Rows, request: Request) -> list[Candidate]:
     """Best first, without Gaussian noise on bags: at this δ it is the same bags with several times the variance."""
     plan = Plan(request, Sample(rows.matrix.take(slice(SAMPLE_ROWS)), len(rows.matrix)))
-    return [each for each in plan._candidates if each.design is None or each.privacy.mechanism == "laplace"]
+    return [each for each in candidates_of(plan) if each.design is None or each.privacy.mechanism == "laplace"]
 
 
-def fitter(rows: Rows, request: Request) -> Callable[[Candidate, Floats], Floats]:
-    """A function that publishes labels as a candidate says, with fresh noise, and fits the release."""
-    family, bounds, made = FAMILIES[request.family], request.label_bounds, {}
-
-    def fit(candidate: Candidate, labels: Floats) -> Floats:
-        if (bagging := candidate.arguments()["bagging"]) is None:
-            return rows.fit_operator(labels, family, candidate.privacy, bounds)
-        if bagging not in made:
-            made[bagging] = rows.bagged(bagging)
-        mechanism = BagLabels.calibrate(candidate.privacy, bounds, "mean", bagging.min_size)
-        return made[bagging].fit(made[bagging].release(labels, mechanism), family=family)
-
-    return fit
+def fit_as_planned(rows: Rows, request: Request, candidate: Candidate, labels: Floats) -> ag.Model:
+    """Publishes the labels as the candidate says, with fresh noise."""
+    arguments = candidate.arguments()
+    if isinstance(arguments["bagging"], ag.KMeansBags):
+        arguments["bagging"] = SameCuts(**dict(arguments["bagging"]))
+    return ag.fit(rows.publish(labels, bounds=request.label_bounds, **arguments), request.family)
 
 
-def simulate(name: str, rows: Rows, epsilon: float, floor: int, draws: int, explained: float = 0.4) -> list[object]:
+def simulate(name: str, frame: pd.DataFrame, epsilon: float, floor: int, draws: int, explained: float = 0.4) -> list:
     """Labels of unit variance from a new linear model in each draw. The planner keeps its default guess of 40%."""
-    request = Request(epsilon=epsilon, delta=DELTA, min_size=floor, bounds=(-4, 4), label_std=1)
-    candidates, fit, rng = planned(rows, request), fitter(rows, request), np.random.default_rng(0)
-    count, errors = len(rows.matrix), np.zeros(len(candidates))
+    request, rows = Request(epsilon=epsilon, delta=DELTA, min_size=floor, bounds=(-4, 4), label_std=1), Rows.of(frame)
+    candidates, rng = planned(rows, request), np.random.default_rng(0)
+    errors = np.zeros(len(candidates))
     for _ in range(draws):
-        theta = rng.standard_normal(rows.matrix.width + 1)
-        theta[0] -= rows.predictor(theta).mean()
-        theta *= np.sqrt(explained) / rows.predictor(theta).std()
-        labels = rows.predictor(theta) + rng.normal(0, np.sqrt(1 - explained), count)
-        misses = np.array([fit(candidate, labels) - theta for candidate in candidates])
-        errors += np.einsum("ij,ij->i", misses @ rows.gram, misses) / count / draws
+        signal = rows.matrix.dot(rng.standard_normal(rows.matrix.width))
+        signal = (signal - signal.mean()) * np.sqrt(explained) / signal.std()
+        labels = signal + rng.normal(0, np.sqrt(1 - explained), len(frame))
+        models = (fit_as_planned(rows, request, candidate, labels) for candidate in candidates)
+        errors += [np.mean((model.predict(frame) - signal) ** 2) / draws for model in models]
     ratios = np.array([candidate.error for candidate in candidates]) / errors
     for candidate, error, ratio in zip(candidates, errors, ratios, strict=True):
         print(f"{name}: {candidate}: simulated {error:.3g}, predicted {ratio:.2f} times that", flush=True)
@@ -70,18 +64,18 @@ def simulate(name: str, rows: Rows, epsilon: float, floor: int, draws: int, expl
 
 def linear_rows() -> Iterator[list[object]]:
     rng, bank = np.random.default_rng(0), datasets.bank()
-    isotropic = Rows.of_numbers(rng.standard_normal((20_000, 16)))
+    isotropic = pd.DataFrame(rng.standard_normal((20_000, 16)))
     yield simulate("20,000 × 16, isotropic", isotropic, 1.0, 25, 80)
     correlated = rng.standard_normal((20_000, 16)) @ rng.standard_normal((16, 16))
-    yield simulate("20,000 × 16, correlated", Rows.of_numbers(correlated), 0.3, 25, 80)
-    yield simulate("bank's features", Rows.of_frame(bank.split()[0], bank.numeric, bank.categorical), 1.0, 25, 25)
-    yield simulate("400,000 × 16, from a sample", Rows.of_numbers(rng.standard_normal((400_000, 16))), 0.3, 200, 40)
+    yield simulate("20,000 × 16, correlated", pd.DataFrame(correlated), 0.3, 25, 80)
+    yield simulate("bank's features", bank.split()[0][bank.features], 1.0, 25, 25)
+    yield simulate("400,000 × 16, from a sample", pd.DataFrame(rng.standard_normal((400_000, 16))), 0.3, 200, 40)
     yield simulate("20,000 × 16, 80% explained", isotropic, 1.0, 25, 40, explained=0.8)
 
 
 def real_rows(data: datasets.Dataset, splits: int, draws: int) -> Iterator[list[object]]:
     """The plan is made once, from the first split's training features, with every guess left at its default."""
-    family, excess = FAMILIES[data.family], {epsilon: [] for epsilon in EPSILONS}
+    excess = {epsilon: [] for epsilon in EPSILONS}
     requests = [
         Request(family=data.family, epsilon=epsilon, delta=DELTA, min_size=FLOOR, bounds=data.bounds)
         for epsilon in EPSILONS
@@ -89,16 +83,17 @@ def real_rows(data: datasets.Dataset, splits: int, draws: int) -> Iterator[list[
     plans: dict[float, list[Candidate]] = {}
     for seed in range(FIRST_SPLIT, FIRST_SPLIT + splits):
         train, test = data.split(seed)
-        rows = Rows.of_frame(train, data.numeric, data.categorical)
+        rows = Rows.of(train[data.features])
         for request in () if plans else requests:
             # Larger random bags only lose more, and each fit under a link takes a while.
             ranked = planned(rows, request)
             plans[request.epsilon] = [c for c in ranked if c.strategy != "random" or c.design.min_size == FLOOR]
-        labels, held_out, fit = train[data.label].to_numpy(float), rows.encode(test), fitter(rows, requests[0])
+        labels = train[data.label].to_numpy(float)
         truth = test[data.label].to_numpy(float)
-        oracle = _loss(data, held_out.predictor(rows.fit_raw(labels, family)), truth)
+        oracle = _loss(data, linear_on_raw_labels(data, train, test), truth)
         for epsilon in EPSILONS * draws:
-            losses = [_loss(data, held_out.predictor(fit(each, labels)), truth) for each in plans[epsilon]]
+            models = (fit_as_planned(rows, requests[0], each, labels) for each in plans[epsilon])
+            losses = [_loss(data, model.predict(test), truth) for model in models]
             excess[epsilon].append(np.array(losses) - oracle)
     for epsilon, candidates in plans.items():
         means = dict(zip(map(str, candidates), np.mean(excess[epsilon], axis=0), strict=True))
@@ -111,9 +106,8 @@ def real_rows(data: datasets.Dataset, splits: int, draws: int) -> Iterator[list[
             yield [data.name, f"{epsilon:g}", f"{delta:g}", f"{pick}: {means[pick]:.4f}", runner, ratio]
 
 
-def _loss(data: datasets.Dataset, predictor: Floats, labels: Floats) -> float:
-    family = FAMILIES[data.family]
-    return (2 if family is GAUSSIAN else 1) * float(family.loss(labels, family.mean(predictor), np.zeros(1)).mean())
+def _loss(data: datasets.Dataset, predictions: Floats, labels: Floats) -> float:
+    return (mean_squared_error if data.family == "gaussian" else log_loss)(labels, predictions)
 
 
 def measure_linear() -> None:

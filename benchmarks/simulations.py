@@ -1,38 +1,31 @@
 """EM's error and the coverage of intervals, where the true coefficients are known. No Spark is needed."""
 
 import numpy as np
+from scipy import special
 
 import aggspark as ag
-from aggspark.fitting.data.blocks import Block, LocalBlocks
-from aggspark.fitting.glm.em import fit_em
-from aggspark.fitting.glm.problem import Problem
-from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
-from aggspark.privacy.mechanisms import BagLabels
-from benchmarks.in_memory import Rows
+from benchmarks.in_memory import Rows, SameCuts, slopes
+from benchmarks.peers import least_squares
 from benchmarks.tables import write_table
 
 
 def em_errors(seed: int) -> list[float]:
     rng = np.random.default_rng(seed)
-    rows, truth = Rows.of_numbers(rng.normal(size=(50_000, 32))), np.append(0, rng.normal(size=32))
-    labels, bagged = rows.predictor(truth) + rng.normal(0, 0.5, 50_000), rows.bagged(ag.KMeansBags(10))
-    bags = bagged.release(labels, BagLabels.calibrate(None, None, "sample", 10))
-    problem = Problem(GAUSSIAN, 32, bags.label.mean())
-    aggregate = bagged.solve(bags)
-    em = fit_em(problem, LocalBlocks([Block(bagged.members, bagged.sizes, bags)]), aggregate)
-    return [np.sum((theta - truth)[1:] ** 2) for theta in (rows.fit_raw(labels), aggregate.theta, em.theta)]
+    x, truth = rng.normal(size=(50_000, 32)), rng.normal(size=32)
+    labels = x @ truth + rng.normal(0, 0.5, len(x))
+    release = Rows.of_numbers(x).publish(labels, ag.KMeansBags(10), aggregate="sample")
+    fits = (slopes(ag.fit(release, method=method)) for method in ("aggregate", "em"))
+    return [np.sum((theta - truth) ** 2) for theta in (least_squares(x, labels)[1:], *fits)]
 
 
-def coverage(family_name: str, privacy: ag.Privacy | None, draws: int = 200) -> float:
+def coverage(family: str, privacy: ag.Privacy | None, draws: int = 200) -> float:
     rng, covered = np.random.default_rng(0), []
-    rows, truth = Rows.of_numbers(rng.normal(size=(10_000, 5))), np.array([-1, 0.8, -0.5, 0.3, 0.1, 0])
-    bagged, linear = rows.bagged(ag.KMeansBags(10)), family_name == "gaussian"
-    mechanism = BagLabels.calibrate(privacy, (-7, 5) if linear else (0, 1), "mean", 10)
+    x, truth = rng.normal(size=(10_000, 5)), np.array([0.8, -0.5, 0.3, 0.1, 0])
+    rows, eta, linear = Rows.of_numbers(x), x @ truth - 1, family == "gaussian"
     for _ in range(draws):
-        eta = rows.predictor(truth)
-        bags = bagged.release(rng.normal(eta, 1) if linear else 1.0 * rng.binomial(1, BINOMIAL.mean(eta)), mechanism)
-        solution = bagged.solve(bags, family=GAUSSIAN if linear else BINOMIAL)
-        covered.append((abs(solution.theta - truth) <= 1.96 * np.sqrt(solution.covariance.diagonal()))[1:])
+        labels = rng.normal(eta, 1) if linear else rng.binomial(1, special.expit(eta))
+        model = ag.fit(rows.publish(labels, SameCuts(10), privacy, (-7, 5) if linear else (0, 1)), family)
+        covered.append(abs(slopes(model) - truth) <= 1.96 * np.array(list(model.standard_errors.values())))
     return float(np.mean(covered))
 
 

@@ -22,6 +22,7 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 import aggspark as ag
+from aggspark.models.model import fitted_of
 from benchmarks import kernel
 from benchmarks.tables import write_table
 from benchmarks.workloads import BOUNDS, CATEGORIES, COLUMNS, THETA, best_of_two, clicks, linear, stored, timed
@@ -207,7 +208,7 @@ def wide(spark: SparkSession) -> None:
             "",
         ),
         (
-            f"aggspark: publish and fit ({ours.result._fitted.iterations} passes), k = 10, ε = 1",
+            f"aggspark: publish and fit ({fitted_of(ours.result).predictor.iterations} passes), k = 10, ε = 1",
             f"{ours.seconds:.0f}",
             f"{ours.seconds / peer.seconds:.2f}",
             our_scores.result,

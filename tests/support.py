@@ -1,6 +1,7 @@
 """What several test folders share."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,9 @@ import pytest
 
 import aggspark as ag
 from aggspark.fitting.data.blocks import LocalBlocks
+from aggspark.models.fitted import Fitted
+from aggspark.models.linear import Linear
+from aggspark.releases.release import contents_of
 
 # Tests run many tiny jobs. The JVM's optimising compiler never pays its way on those, and nor does generated code.
 QUICK = {
@@ -51,6 +55,17 @@ def in_pieces(block, most):
     bags = [block.slice(index, index + 1) for index in range(len(block.bags))]
     parts = [bag.pieces(str(index), most) if bag.rows[0] > most else [bag] for index, bag in enumerate(bags)]
     return LocalBlocks([piece for part in parts for piece in part])
+
+
+def altered(release, manifest=None, **statistics):
+    contents = contents_of(release)
+    changed = contents.manifest.model_copy(update=manifest)
+    return ag.Release(replace(contents, manifest=changed, statistics=contents.statistics | statistics))
+
+
+def linear_model(encoding, coefficients, intercept=0.0, family="gaussian"):
+    predictor = Linear(intercept=intercept, coefficients=coefficients)
+    return ag.Model(Fitted(encoding=encoding, label=ag.Label("y"), family=family, predictor=predictor, method="bag"))
 
 
 def by_id(df, id="id"):

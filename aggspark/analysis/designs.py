@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from aggspark.core.jit import Points
 from aggspark.bagging.kernels.kmeans import kmeans_bags
 from aggspark.bagging.kernels.metric import Metric
 from aggspark.bagging.kernels.spectrum import covariance, frequent_levels
@@ -15,8 +14,9 @@ from aggspark.bagging.prepared import MAX_BAG_VALUES
 from aggspark.bagging.shards import SHARD_ROWS, SHARD_VALUES
 from aggspark.bagging.strategy import MAX_BAG_SIZE
 from aggspark.core.errors import AggsparkError
+from aggspark.core.jit import Points
 from aggspark.features.matrix import Floats, Matrix, grouping
-from aggspark.fitting.glm.tuning import MIN_BAGS
+from aggspark.fitting.objective.bags import MIN_BAGS
 from aggspark.privacy.operator import row_weights
 
 MAX_NUMBERS = 1024

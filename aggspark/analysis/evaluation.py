@@ -8,16 +8,17 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.core.arrow import from_lists, vector
+from aggspark.core.arrow import vector
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
 from aggspark.core.workers import map_batches
 from aggspark.features.columns import Label
-from aggspark.features.matrix import Matrix
-from aggspark.fitting.data.combining import carried_over, shortcoming
-from aggspark.fitting.model import Model
-from aggspark.fitting.objective.families import FAMILIES
-from aggspark.releases.release import Release
+from aggspark.features.translation import Translation, shortcoming
+from aggspark.models.fitted import Fitted
+from aggspark.models.model import Model, fitted_of
+from aggspark.models.spark.scoring import prediction
+from aggspark.releases.contents import Contents
+from aggspark.releases.release import Release, contents_of
 
 EXACT_AUC_ROWS = 500_000
 """Past this many rows, predictions within 0.0001 of each other in log-odds count as tied."""
@@ -39,17 +40,19 @@ def evaluate(
     """
     if not isinstance(model, Model):
         raise AggsparkError(f"evaluate takes a Model first, not {type(model).__name__}. Get one from fit.")
+    fitted = fitted_of(model)
     if isinstance(data, Release):
-        _warn_of_release(model, data, label is None, rows)
-        return _on_release(model, data, rows)
+        metrics = _on_release(fitted, contents_of(data), rows)
+        _warn_of_release(fitted, contents_of(data), label is None, rows)
+        return metrics
     require_frame(data, "The data to evaluate on")
-    trained = model._fitted.label
+    trained = fitted.label
     label = trained if label is None else Label.of(label)
     if label == Label.of(trained.column):
         label = trained
-    joined, prediction = model._score(data)
-    scored = joined.select(label.values(data).alias("y"), prediction.alias("mu"))
-    y, mu, family = F.col("y"), F.col("mu"), model._fitted.family
+    joined, expected = prediction(data, fitted)
+    scored = joined.select(label.values(data).alias("y"), expected.alias("mu"))
+    y, mu, family = F.col("y"), F.col("mu"), fitted.family
     allowed = {"binomial": y.between(0, 1), "poisson": y >= 0, "gamma": y > 0}.get(family, F.lit(True))
     totals = scored.agg(
         F.count("*").alias("rows"),
@@ -108,11 +111,11 @@ def _ranking(scored: DataFrame, rows: int) -> dict[str, float]:
     }
 
 
-def _warn_of_release(model: Model, release: Release, same_label: bool, rows: DataFrame | None) -> None:
-    fitted, facts, doubts = model._fitted, release._facts, []
-    if release.name in fitted.releases:
+def _warn_of_release(fitted: Fitted, release: Contents, same_label: bool, rows: DataFrame | None) -> None:
+    facts, doubts = release.manifest, []
+    if facts.name in fitted.releases:
         doubts.append(
-            f'The model was fitted from release "{release.name}", so these metrics flatter it. Use another one.'
+            f'The model was fitted from release "{facts.name}", so these metrics flatter it. Use another one.'
         )
     ours, theirs = fitted.label.meaning(), facts.label.meaning()
     if same_label and ours != theirs:
@@ -123,18 +126,18 @@ def _warn_of_release(model: Model, release: Release, same_label: bool, rows: Dat
         warnings.warn(doubt, AggsparkWarning, stacklevel=3)
 
 
-def _on_release(model: Model, release: Release, rows: DataFrame | None) -> dict[str, float]:
-    size, label, prediction = F.col("size"), F.col("label"), F.col("prediction")
+def _on_release(fitted: Fitted, release: Contents, rows: DataFrame | None) -> dict[str, float]:
+    size, label, expected = F.col("size"), F.col("label"), F.col("prediction")
     squares, noise, calibration = (
-        bag_predictions(model, release, rows)
+        bag_predictions(fitted, release, rows)
         .agg(
-            F.sum(size * (label - prediction) ** 2),
+            F.sum(size * (label - expected) ** 2),
             F.sum(size * F.col("noise_variance")),
-            F.try_divide(F.sum(size * prediction), F.sum(size * label)),
+            F.try_divide(F.sum(size * expected), F.sum(size * label)),
         )
         .collect()[0]
     )
-    facts = release._facts
+    facts = release.manifest
     return {
         "rows": facts.rows,
         "bags": facts.bags,
@@ -144,30 +147,33 @@ def _on_release(model: Model, release: Release, rows: DataFrame | None) -> dict[
     }
 
 
-def bag_predictions(model: Model, release: Release, rows: DataFrame | None = None) -> DataFrame:
+def obstacle(fitted: Fitted, release: Contents, rows: DataFrame | None) -> str | None:
+    """What keeps a model from predicting a release's bags, as the end of a sentence about it and a remedy."""
+    facts = release.manifest
+    if fault := shortcoming(facts.encoding, fitted.encoding):
+        return f"{fault}. Publish it with the features of the model."
+    if release.has_rows(rows) or (facts.encoding.has_centroids and fitted.predictor.affine):
+        return None
+    remedy = "Pass their features as rows=." if facts.members == "ids" else "Publish it with members."
+    return f"holds no features of its members, and the model cannot predict it from centroids. {remedy}"
+
+
+def bag_predictions(fitted: Fitted, release: Contents, rows: DataFrame | None = None) -> DataFrame:
     """The release's bags with the mean `prediction` for their members, or failing those for their centroid."""
-    encoding, family = release._facts.encoding, FAMILIES[model._fitted.family]
-    if not release._facts.bags:
-        raise AggsparkError(
-            f'Release "{release.name}" has no bags to compare with. Use one that has, or labelled rows.'
-        )
-    if fault := shortcoming(encoding, model._encoding):
-        raise AggsparkError(f'Release "{release.name}" {fault}. Publish it with the features of the model.')
-    intercept, weights = carried_over(model._encoding, model.intercept, np.array(model._fitted.coefficients), encoding)
-    from_centroids = encoding.has_centroids and (family.name == "gaussian" or not release._has_rows(rows))
+    facts = release.manifest
+    if not facts.bags:
+        raise AggsparkError(f'Release "{facts.name}" has no bags to compare with. Use one that has, or labelled rows.')
+    if fault := obstacle(fitted, release, rows):
+        raise AggsparkError(f'Release "{facts.name}" {fault}')
+    exact = fitted.predictor.affine and fitted.family == "gaussian" and facts.encoding.has_centroids
+    from_centroids, translation = exact or not release.has_rows(rows), Translation(facts.encoding, fitted.encoding)
 
     def predict(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            matrix = (
-                Matrix.of_numbers(from_lists(batch, "centroid", encoding.width))
-                if from_centroids
-                else encoding.matrix(batch)
-            )
-            yield pa.record_batch(
-                {"bag_id": batch["bag_id"], "prediction": family.mean(intercept + matrix.dot(weights))}
-            )
+            matrix = translation.centroids(batch) if from_centroids else translation.rows(batch)
+            yield pa.record_batch({"bag_id": batch["bag_id"], "prediction": fitted.predict(matrix)})
 
-    source = release.bags.select("bag_id", "centroid") if from_centroids else release._encoded_members(rows)
+    source = release.bags.select("bag_id", "centroid") if from_centroids else release.members(rows)
     predictions = map_batches(source, predict, "bag_id long, prediction double")
     means = predictions.groupBy("bag_id").agg(F.avg("prediction").alias("prediction"))
     return release.bags.drop("centroid").join(means, "bag_id", "inner")

@@ -12,9 +12,11 @@ import numpy as np
 
 from aggspark.analysis.designs import BagDesign
 from aggspark.features.matrix import Floats
-from aggspark.fitting.glm.iterative import OVERDISPERSION, PREFERRED_L2
-from aggspark.fitting.glm.tuning import DEFAULT_L2, MIN_BAGS, MOST_SHRINKAGE
+from aggspark.fitting.glm.iterative import PREFERRED_L2
+from aggspark.fitting.glm.tuning import DEFAULT_L2, MOST_SHRINKAGE
+from aggspark.fitting.objective.bags import MIN_BAGS
 from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN, POISSON, Family
+from aggspark.fitting.objective.losses import OVERDISPERSION
 
 _TUNING_COST = 4
 """Choosing l2 from the bags costs about as much as this many more coefficients, in so far as they are shrunk.

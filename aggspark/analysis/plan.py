@@ -19,7 +19,8 @@ from aggspark.core.display import facts_text, html_table
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
 from aggspark.core.spec import Spec
-from aggspark.features.columns import FeatureList, Features, choose_features
+from aggspark.features.columns import FeatureList, Features
+from aggspark.features.selection import choose_features
 from aggspark.fitting.objective.families import FAMILIES
 from aggspark.privacy.mechanisms import BagLabels, Grid
 from aggspark.privacy.operator import MeanOperator
@@ -255,3 +256,8 @@ class Plan:
         header, *leaders = self._leaders()
         title = f"The best {len(leaders)} of {len(self._candidates)} candidates"
         return html_table("Plan", self._describe()) + html_table(title, leaders, header)
+
+
+def candidates_of(plan: Plan) -> list[Candidate]:
+    """Best first. It is no attribute, because every public name is a promise."""
+    return plan._candidates  # noqa: SLF001

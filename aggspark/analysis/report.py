@@ -11,11 +11,12 @@ from pyspark.sql import DataFrame
 from aggspark.analysis.report_data import bag_sizes, sampled_bags
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
-from aggspark.fitting.model import Model
+from aggspark.models.model import Model, fitted_of
+from aggspark.models.predictor import Coefficients
 from aggspark.privacy.ledger import History
 from aggspark.releases.diagnostics import retained_variance
-from aggspark.releases.release import Release
-from aggspark.releases.store import Store
+from aggspark.releases.release import Release, contents_of
+from aggspark.releases.store import Store, tables_of
 
 MAX_COEFFICIENTS = 40
 MAX_SCOPES = 12
@@ -41,12 +42,13 @@ def render_report(store: Store, release: Release, model: Model, rows: DataFrame 
             )
     if rows is not None:
         require_frame(rows, "rows")
-    facts = release._facts
+    contents, fitted = contents_of(release), fitted_of(model)
+    facts = contents.manifest
     page: dict[str, Any] = {"sizes": None, "agreement": None, "retained": None}
     if facts.bags:
-        page["sizes"] = charts.as_svg(charts.sizes_figure(bag_sizes(release)))
-        page["retained"] = retained_variance(release._sums) if "between_squares" in release._sums else None
-        bags, page["agreement_note"] = sampled_bags(release, model, rows)
+        page["sizes"] = charts.as_svg(charts.sizes_figure(bag_sizes(contents)))
+        page["retained"] = retained_variance(contents.statistics) if "between_squares" in contents.statistics else None
+        bags, page["agreement_note"] = sampled_bags(contents, fitted, rows)
         if bags is not None:
             page["agreement"] = charts.as_svg(charts.agreement_figure(bags))
             page["gaps"] = _gaps(bags)
@@ -54,15 +56,17 @@ def render_report(store: Store, release: Release, model: Model, rows: DataFrame 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"whole": "{:,}".format, "short": "{:.3g}".format, "percent": "{:.1%}".format}
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text("utf-8"))
+    table = fitted.predictor.coefficient_table(fitted.encoding)
     return template.render(
         page,
         facts=facts,
-        fitted=model._fitted,
-        release_facts=[fact for fact in release._describe() if fact[0] != "privacy"],
-        model_facts=[fact for fact in model._describe() if _NO_ERRORS not in fact[1]],
+        fitted=fitted,
+        release_facts=[fact for fact in contents.describe() if fact[0] != "privacy"],
+        model_facts=[fact for fact in fitted.describe() if _NO_ERRORS not in fact[1]],
         odds=_odds(facts.privacy.epsilon) if facts.privacy else None,
-        **_budget(store._ledger.history(), facts.privacy.scope if facts.privacy else None),
-        **_coefficients(model),
+        **_budget(tables_of(store).ledger.history(), facts.privacy.scope if facts.privacy else None),
+        linear=table and _coefficients(table, fitted.encoding.feature_names()),
+        no_intervals=next((note for note in fitted.notes if _NO_ERRORS in note), None),
     )
 
 
@@ -103,29 +107,27 @@ class _Coefficient:
     """The interval's ends and the value between them, as percentages of the way along the shared scale."""
 
 
-def _coefficients(model: Model) -> dict[str, Any]:
+def _coefficients(table: Coefficients, names: list[str]) -> dict[str, Any]:
     """The strongest ones. They are drawn for one standard deviation of each number, so that they share a scale."""
-    fitted, encoding = model._fitted, model._encoding
-    scale = np.concatenate([encoding.scale, np.ones(encoding.levels)])
-    values = np.array(fitted.coefficients)
-    margins = _Z * np.array(fitted.standard_errors or np.zeros(len(values)))
+    scale, values, has_errors = table.scale, table.values, table.errors is not None
+    margins = np.zeros(len(values)) if table.errors is None else _Z * table.errors
     shown = np.argsort(-np.abs(values * scale), kind="stable")[:MAX_COEFFICIENTS]
     ends = np.column_stack([values - margins, values, values + margins])[shown]
     effects = ends * scale[shown, None]
     finite = effects[np.isfinite(effects)]
     low, high = finite.min(initial=0), finite.max(initial=0)
     effects = effects.clip(low, high)
-    span, names = (high - low) or 1.0, encoding.feature_names()
+    span = (high - low) or 1.0
     coefficients = [
-        _Coefficient(names[i], end[1], (end[0], end[2]) if fitted.standard_errors else None, list(places))
+        _Coefficient(names[i], end[1], (end[0], end[2]) if has_errors else None, list(places))
         for i, end, places in zip(shown, ends, np.round(100 * (effects - low) / span, 2), strict=True)
     ]
-    error = fitted.intercept_standard_error
-    interval = None if error is None else (fitted.intercept - _Z * error, fitted.intercept + _Z * error)
+    error = table.intercept_error
+    interval = None if error is None else (table.intercept - _Z * error, table.intercept + _Z * error)
     return {
-        "intercept": _Coefficient("(intercept)", fitted.intercept, interval, []),
+        "intercept": _Coefficient("(intercept)", table.intercept, interval, []),
         "coefficients": coefficients,
         "hidden_coefficients": len(values) - len(shown),
         "zero": round(100 * -low / span, 2),
-        "no_intervals": next((note for note in fitted.notes if _NO_ERRORS in note), None),
+        "has_errors": has_errors,
     }

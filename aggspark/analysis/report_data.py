@@ -5,18 +5,17 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.analysis.evaluation import bag_predictions
-from aggspark.fitting.data.combining import shortcoming
-from aggspark.fitting.model import Model
-from aggspark.releases.release import Release
+from aggspark.analysis.evaluation import bag_predictions, obstacle
+from aggspark.models.fitted import Fitted
+from aggspark.releases.contents import Contents
 
 MAX_BAGS = 1000
 MAX_BARS = 12
 
 
-def bag_sizes(release: Release) -> pd.DataFrame:
+def bag_sizes(release: Contents) -> pd.DataFrame:
     """`low, high, bags`: the number of bags in each range of sizes, empty ranges included."""
-    facts = release._facts
+    facts = release.manifest
     smallest, stop = facts.smallest_bag, facts.largest_bag + 1
     if stop - smallest == 1:
         return pd.DataFrame({"low": [smallest], "high": [smallest], "bags": [facts.bags]})
@@ -30,18 +29,15 @@ def bag_sizes(release: Release) -> pd.DataFrame:
     return pd.DataFrame({"low": lows, "high": highs, "bags": list(counts)})
 
 
-def sampled_bags(release: Release, model: Model, rows: DataFrame | None) -> tuple[pd.DataFrame | None, str]:
+def sampled_bags(release: Contents, fitted: Fitted, rows: DataFrame | None) -> tuple[pd.DataFrame | None, str]:
     """`prediction, label, size, noise_variance` for some of the bags, and a sentence about them or their absence."""
-    facts = release._facts
-    if not facts.encoding.has_centroids and not release._has_rows(rows):
-        remedy = " Pass the members' features as rows to see this chart." if facts.members == "ids" else ""
-        return None, f"This release has neither centroids nor its members' features to predict from.{remedy}"
-    if fault := shortcoming(facts.encoding, model._encoding):
-        return None, f"This release {fault}, so the model cannot predict its bags."
-    bags = bag_predictions(model, release, rows).orderBy(F.xxhash64("bag_id")).limit(MAX_BAGS)
+    facts = release.manifest
+    if fault := obstacle(fitted, release, rows):
+        return None, f"The model cannot predict these bags: this release {fault}"
+    bags = bag_predictions(fitted, release, rows).orderBy(F.xxhash64("bag_id")).limit(MAX_BAGS)
     note = (
         f"All {facts.bags:,} bags." if facts.bags <= MAX_BAGS else f"A sample of {MAX_BAGS:,} of {facts.bags:,} bags."
     )
-    if model._fitted.family != "gaussian" and not release._has_rows(rows):
+    if fitted.family != "gaussian" and not release.has_rows(rows):
         note += " Without the members' features, predictions are made at the centroids, which is approximate."
     return bags.toArrow().to_pandas(), note

@@ -12,7 +12,8 @@ from aggspark.app.csv_input import read_csv
 from aggspark.app.job import Input
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import quoted
-from aggspark.core.tables import Table, catalog_name, literal_path, local_path
+from aggspark.core.locations import catalog_name, literal_path, local_path
+from aggspark.core.tables import Table
 
 
 @dataclass(frozen=True)

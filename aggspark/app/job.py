@@ -14,7 +14,7 @@ from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.spec import Columns, Spec
 from aggspark.features.columns import Features, Label
-from aggspark.fitting.model import Model
+from aggspark.models.model import Model
 from aggspark.privacy.terms import Budget, Privacy
 
 STRATEGIES = {

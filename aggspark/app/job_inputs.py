@@ -11,7 +11,7 @@ from aggspark.app.job import Input, Job
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import find
 from aggspark.features.encoding import Encoding
-from aggspark.releases.release import Release
+from aggspark.releases.release import Release, contents_of
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +54,8 @@ class JobInputs:
 
     def members_of(self, releases: list[Release]) -> DataFrame | None:
         """The features for releases that hold only ids. Earlier releases need rows outside today's filter."""
-        if self._spec is None or all(release._facts.members != "ids" for release in releases):
+        if self._spec is None or all(contents_of(release).manifest.members != "ids" for release in releases):
             return None
         if [release.name for release in releases] == [self._job.release.name]:
             return self.main.df
-        return self.other(Input(), releases[-1]._facts.encoding).df
+        return self.other(Input(), contents_of(releases[-1]).manifest.encoding).df

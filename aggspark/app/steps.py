@@ -21,17 +21,17 @@ from aggspark.app.window import Window
 from aggspark.core.display import facts_text
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import column
-from aggspark.core.tables import catalog_name, local_path
+from aggspark.core.locations import catalog_name, local_path
 from aggspark.features.columns import FeatureList
 from aggspark.fitting.checks import check_bounds
-from aggspark.fitting.fit import check_method, check_options, fit
-from aggspark.fitting.model import Model
-from aggspark.fitting.objective.families import FAMILIES
+from aggspark.fitting.fit import checked_task, fit
+from aggspark.fitting.learner import Layout
+from aggspark.models.model import Model, fitted_of
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.imports import Report, import_aggregates
 from aggspark.releases.publish import publish
-from aggspark.releases.release import Release
-from aggspark.releases.store import Store
+from aggspark.releases.release import Release, contents_of
+from aggspark.releases.store import Store, tables_of
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +47,12 @@ class Steps:
     def run(self) -> None:
         job = self.job
         # A release cannot be taken back, so what is wrong with the later steps should show first.
-        check_options(job.model.family, job.model.method, job.model.l2, job.model.intercept, job.model.decay)
-        if job.label and not job.reports and not job.model.releases:
-            check_method(job.model.method, job.model.family, job.release.aggregate)
-            check_bounds(job.label, needed(job.release.name, "release.name"), FAMILIES[job.model.family])
+        spec = job.model
+        learner, task = checked_task("linear", spec.family, spec.method, spec.l2, spec.intercept, spec.decay)
+        if job.label and not job.reports and not spec.releases:
+            strategy, private = (job.bagging or {}).get("strategy"), isinstance(job.privacy, Privacy)
+            learner.check(task, Layout(job.release.aggregate, job.release.members, strategy, private))
+            check_bounds(job.label, needed(job.release.name, "release.name"), task.family)
         if job.mlflow:
             select_experiment(job.mlflow)
         self.import_reports() if job.reports else self.publish()
@@ -119,10 +121,11 @@ class Steps:
         for other in filter(None, (source, self.job.input)):
             if output in (other.table, other.path and str(local_path(other.path) or other.path)):
                 raise AggsparkError(f'Writing predictions to "{output}" would replace an input. Choose another output.')
-        if (self.job.release.store or self.job.release.schema_name) and self.store._contains(output):
+        if (self.job.release.store or self.job.release.schema_name) and tables_of(self.store).contains(output):
             raise AggsparkError(f'"{output}" is inside the store, which holds releases only. Choose another output.')
         log.info("Scoring rows")
-        scored = model.transform(self.inputs.other(spec, model._encoding).df.drop(model._fitted.label.column))
+        fitted = fitted_of(model)
+        scored = model.transform(self.inputs.other(spec, fitted.encoding).df.drop(fitted.label.column))
         for field in scored.schema.fields:
             if isinstance(field.dataType, T.NullType):  # Delta has no void type.
                 scored = scored.withColumn(field.name, column(field.name).cast("double"))
@@ -142,7 +145,7 @@ class Steps:
                 f'release "{spec.release}"',
             )
         else:
-            opened = self.inputs.other(spec, model._encoding)
+            opened = self.inputs.other(spec, fitted_of(model).encoding)
             if self.job.mlflow and isinstance(self.job.privacy, Privacy):
                 message = "Metrics from labelled rows are not private. Keep the MLflow run with the label's owner."
                 warnings.warn(message, AggsparkWarning, stacklevel=1)
@@ -189,10 +192,10 @@ class Steps:
         self._say("Report", [("written to", path)])
 
     def ledger(self) -> None:
-        history = self.store._ledger.history()
+        history = tables_of(self.store).ledger.history()
         budget = history.budget
         limit = f"ε = {budget.epsilon:g}, δ = {budget.delta:g} in each scope" if budget else "none"
-        self._say(f"Ledger of {self.store._address}", [("budget", limit), ("charges", len(history.charges))])
+        self._say(f"Ledger of {tables_of(self.store).address}", [("budget", limit), ("charges", len(history.charges))])
         for scope in dict.fromkeys(entry.scope or "" for entry in history.charges):
             amounts = [(f'"{e.name}"', (e.epsilon, e.delta)) for e in history.charges if e.scope == scope]
             totals = [("spent", history.spent(scope)), ("remaining", history.remaining(scope))]
@@ -205,7 +208,9 @@ class Steps:
     def store(self) -> Store:
         spec = self.job.release
         needed(spec.store or spec.schema_name, "release.store or release.schema")
-        return Store(self.spark, spec.store, spec.schema_name, spec.work)._with_pending_budget(spec.budget)
+        store = Store(self.spark, spec.store, spec.schema_name, spec.work)
+        tables_of(store).pending_budget = spec.budget
+        return store
 
     @cached_property
     def release(self) -> Release:
@@ -238,8 +243,8 @@ class Steps:
         stored = "already published, so reused, in" if release.reused else "written to"
         facts = [
             ("input", self.inputs.main.description),
-            *release._describe(),
-            ("store", f"{stored} {self.store._address}"),
+            *contents_of(release).describe(),
+            ("store", f"{stored} {tables_of(self.store).address}"),
         ]
         self._say(f'Release "{release.name}"', facts)
 

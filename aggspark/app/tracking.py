@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from types import ModuleType
 
 from aggspark.app.job import Mlflow
-from aggspark.core.errors import AggsparkError
-from aggspark.fitting.model import Model
+from aggspark.core.extras import optional
+from aggspark.models.model import Model, fitted_of
 
 
 def log_to_mlflow(model: Model, metrics: Mapping[str, float] | None = None) -> str:
@@ -18,7 +18,9 @@ def log_to_mlflow(model: Model, metrics: Mapping[str, float] | None = None) -> s
     mlflow = _mlflow()
     active = mlflow.active_run()
     with nullcontext(active) if active else mlflow.start_run() as run, tempfile.TemporaryDirectory() as folder:
-        mlflow.log_params(model._fitted.model_dump(include={"family", "method", "l2", "converged", "rows", "bags"}))
+        fitted = fitted_of(model)
+        mlflow.log_params(fitted.model_dump(include={"family", "method", "converged", "rows", "bags"}))
+        mlflow.log_params({"learner": fitted.predictor.learner, **fitted.predictor.settings()})
         mlflow.log_metrics(dict(metrics or {}))
         mlflow.log_text(model.summary(), "summary.txt")
         model.save(folder)
@@ -35,8 +37,4 @@ def select_experiment(spec: Mlflow) -> None:
 
 
 def _mlflow() -> ModuleType:
-    try:
-        import mlflow
-    except ImportError:
-        raise AggsparkError('Logging to MLflow needs its extra: pip install "aggspark[mlflow]"') from None
-    return mlflow
+    return optional("mlflow", "mlflow", "Logging to MLflow")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.fitting.data.combining import disagreement
-from aggspark.fitting.model import Model
-from aggspark.releases.release import Release
-from aggspark.releases.store import Store
+from aggspark.models.model import Model, fitted_of
+from aggspark.releases.release import Release, contents_of
+from aggspark.releases.store import Store, tables_of
 
 
 def in_time_order(names: Sequence[str]) -> list[str]:
@@ -23,13 +23,13 @@ class Window:
     def __init__(self, store: Store, name: str | None, last: int) -> None:
         names = in_time_order(store.releases())
         if not names:
-            raise AggsparkError(f"{store._address} holds no release. Publish one first.")
+            raise AggsparkError(f"{tables_of(store).address} holds no release. Publish one first.")
         newest = store.open(name or names[-1])
         end = names.index(newest.name)
         self._later = set(names[end + 1 :])
         self.releases: list[Release] = []
         for release in map(store.open, names[max(0, end + 1 - last) : end]):
-            if difference := disagreement(release._facts, newest._facts):
+            if difference := disagreement(contents_of(release).manifest, contents_of(newest).manifest):
                 warnings.warn(f'{difference} The fit leaves out "{release.name}".', AggsparkWarning, stacklevel=1)
             else:
                 self.releases.append(release)
@@ -38,12 +38,12 @@ class Window:
     def should_save(self, model: Model, path: str) -> bool:
         """False if `path` holds the model of a later window. Raises rather than put an unsound over a sound one."""
         try:
-            saved = Model.load(path)._fitted
+            saved = fitted_of(Model.load(path))
         except AggsparkError:
             return True
         if self._later.intersection(saved.releases):
             return False
-        if saved.sound and not model._fitted.sound:
+        if saved.sound and not fitted_of(model).sound:
             raise AggsparkError(
                 f'The new model is unreliable, as the warning says, so the one at "{path}" is kept. '
                 "Follow that warning, or choose another model.path."

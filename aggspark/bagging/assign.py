@@ -16,7 +16,8 @@ from aggspark.bagging.shuffle import over_shards
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import column, find, require_frame
-from aggspark.features.columns import FeatureList, Features, Label, choose_features, refuse_label_among
+from aggspark.features.columns import FeatureList, Features, Label
+from aggspark.features.selection import choose_features, refuse_label_among
 
 
 def assign_bags(

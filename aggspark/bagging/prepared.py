@@ -15,6 +15,7 @@ from aggspark.core.frames import as_text, find_scalar
 from aggspark.core.workers import map_batches
 from aggspark.features.columns import Features, Label
 from aggspark.features.encoding import Encoding
+from aggspark.features.expressions import encode
 from aggspark.features.survey import check_features, has_fault, is_huge, may_be_huge, survey, with_scaling
 
 SAMPLE_ROWS = 1 << 16
@@ -64,7 +65,7 @@ class Preparation:
         fault = has_fault(df, encoding)
         for name in columns.keys() & {"label", "unit"}:
             fault |= columns[name].isNull()
-        rows = self._keyed(encoding.encode(guided, fault=fault, suspect=may_be_huge(df, encoding), **columns))
+        rows = self._keyed(encode(guided, encoding, fault=fault, suspect=may_be_huge(df, encoding), **columns))
         if self.unit:
             # The check has to see every row, or a bad one would be refused under some seeds only.
             self._explain_faults(df, encoding)

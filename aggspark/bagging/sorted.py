@@ -1,6 +1,6 @@
 """Bags of rows that are close in a column, or in an earlier model's prediction."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +11,8 @@ from aggspark.core.arrow import vector
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import NUMBERS, as_number, find
 from aggspark.features.encoding import Encoding
-
-
-@runtime_checkable
-class Scorer(Protocol):
-    """The part of `Model` that sorting needs."""
-
-    @property
-    def _encoding(self) -> Encoding: ...
-
-    @property
-    def _from_exact_labels(self) -> bool: ...
-
-    def _score(self, df: DataFrame) -> tuple[DataFrame, Column]: ...
-
-    def _digest(self) -> str: ...
+from aggspark.models.model import Model, fitted_of
+from aggspark.models.spark.scoring import prediction
 
 
 class SortedBags(LineBagging):
@@ -36,13 +23,13 @@ class SortedBags(LineBagging):
 
     strategy = "sorted"
 
-    by: str | Scorer
+    by: str | Model
 
     def columns(self) -> list[str]:
-        return [self.by] if isinstance(self.by, str) else self.by._encoding.columns
+        return [self.by] if isinstance(self.by, str) else fitted_of(self.by).encoding.columns
 
     def leak(self, private: bool, members: bool) -> str | None:
-        if private and not isinstance(self.by, str) and self.by._from_exact_labels:
+        if private and not isinstance(self.by, str) and fitted_of(self.by).private is False:
             return (
                 "The model to sort by was fitted without aggspark's privacy, and the bags show something of its "
                 "labels. If those are also this release's labels, epsilon does not hold: sort by a private model."
@@ -51,7 +38,7 @@ class SortedBags(LineBagging):
 
     def guide(self, df: DataFrame) -> tuple[DataFrame, Column]:
         if not isinstance(self.by, str):
-            return self.by._score(df)
+            return prediction(df, fitted_of(self.by))
         field = find(df, self.by, "Sort")
         if not isinstance(field.dataType, NUMBERS):
             raise AggsparkError(
@@ -67,5 +54,5 @@ class SortedBags(LineBagging):
         return lambda rows: np.nan_to_num(vector(rows, "guide"), nan=last, posinf=last, neginf=first)[:, None]
 
     def settings(self) -> dict[str, Any]:
-        by = self.by if isinstance(self.by, str) else {"model": self.by._digest()}
+        by = self.by if isinstance(self.by, str) else {"model": fitted_of(self.by).digest()}
         return {"strategy": self.strategy, **self.model_dump(mode="json", exclude={"by"}), "by": by}

@@ -4,13 +4,13 @@ import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from filelock import FileLock
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from aggspark.core.errors import AggsparkError
+from aggspark.core.locations import local_path
 
 _ABSENT = {
     "PATH_NOT_FOUND",
@@ -24,43 +24,6 @@ _ABSENT = {
 # Classic Spark reports these as bare Py4J errors and Connect as its own, so only the text is common to both.
 _LOST_RACE = re.compile(r"Concurrent\w+Exception|(Protocol|Metadata)ChangedException|DELTA_CONCURRENT|ALREADY_EXISTS")
 _ATTEMPTS = 5
-
-
-def local_path(location: str) -> Path | None:
-    """The absolute path of a location on this machine's disk, or None for any other URI."""
-    if location.startswith("file:"):
-        return Path("/" + location.removeprefix("file:").lstrip("/"))
-    return None if re.match(r"[A-Za-z][\w+.-]+:/", location) else Path(location).expanduser().resolve()
-
-
-def absolute(location: str) -> str:
-    """A location as Spark should get it: its working folder may not be this process's."""
-    path = local_path(location)
-    return location.rstrip("/") if path is None else "file:" * location.startswith("file:") + str(path)
-
-
-def catalog_name(name: str, kind: Literal["schema", "table"]) -> str:
-    """`name`, once it is known to be an identifier and so safe to put in SQL."""
-    example = "catalog.schema" + ".table" * (kind == "table")
-    if not re.fullmatch(rf"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){{0,{example.count('.')}}}", name):
-        raise AggsparkError(f'"{name:.80}" is not a {kind} name. Write it as {example}, with odd parts in backticks.')
-    return name
-
-
-def literal_path(path: str) -> str:
-    """`path` with its glob characters escaped, for Spark's file readers."""
-    return re.sub(r"([\\\[\]{}*?])", r"\\\1", path)
-
-
-def check_format(what: str, version: object, supported: int) -> None:
-    """Refuse a stored thing that is newer than this code."""
-    if not isinstance(version, int) or version < 1:
-        raise AggsparkError(f"{what} is damaged: it has no format version. Restore it from a backup.")
-    if version > supported:
-        raise AggsparkError(
-            f"{what} has format version {version}, which is newer than this aggspark reads ({supported}). "
-            "Upgrade aggspark."
-        )
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from aggspark.features.encoding import JOINER, MISSING, Encoding, NumericTerm, constant_array
+from aggspark.features.encoding import JOINER, MISSING, Encoding, NumericTerm
+from aggspark.features.expressions import constant_array
 
 
 def decoded_columns(encoding: Encoding) -> dict[str, Column]:

@@ -1,39 +1,21 @@
-"""The fitted encoding, which travels with releases and models.
+"""The fitted encoding, which travels with releases and models. `expressions` and `local_rows` apply it."""
 
-In Spark, an encoded row is two arrays: `numeric`, in the input's units with null or NaN for a missing value, and
-`slots`, the indicator column of each categorical term (see `Matrix`).
-"""
-
-import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from aggspark.core.arrow import Arrow, from_lists, to_lists
-from aggspark.core.errors import AggsparkError
-from aggspark.core.frames import SCALARS, TIMES, as_number, as_text, column, find, find_scalar
+from aggspark.core.stored import Stored
 from aggspark.features.matrix import MAX_DENSE_WIDTH, Floats, Ints, Matrix
 
 MISSING = "\x00"
 """The category of a null."""
 JOINER = "\x1f"
 """Stands between the values of a cross."""
-
-_SEARCHED_LEVELS = 64  # Spark searches a literal array from its start, so longer lists are joined instead.
-
-
-class Stored(BaseModel):
-    """A frozen record that is kept as JSON."""
-
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
 
 class NumericTerm(Stored):
@@ -63,20 +45,15 @@ class CategoricalTerm(Stored):
         """Hashed before the value, so that equal values of different terms fall apart."""
         return JOINER.join(self.columns).lower()
 
-    def places(self) -> dict[str, int]:
+    @property
+    def places(self) -> Mapping[str, int]:
         """Each value's place in `values`, under both ways of writing its accents (see `composed`)."""
-        exact = {value: place for place, value in enumerate(self.values)}
-        accented = [value for value in self.values if not value.isascii()]
-        return {unicodedata.normalize(form, v): exact[v] for v in accented for form in ("NFC", "NFD")} | exact
+        return _places(self.values)
 
     def names(self) -> Iterator[str]:
         for value in self.values:
             parts = value.replace(MISSING, "(missing)").split(JOINER, len(self.columns) - 1)
             yield " × ".join(f"{name}={part}" for name, part in zip(self.columns, parts, strict=True))
-
-    def text(self, df: DataFrame) -> Column:
-        parts = [F.coalesce(as_text(find_scalar(df, name, "Feature")), F.lit(MISSING)) for name in self.columns]
-        return parts[0] if len(parts) == 1 else F.concat_ws(JOINER, *parts)
 
 
 class Encoding(Stored):
@@ -117,6 +94,18 @@ class Encoding(Stored):
         names = [term.column for term in self.numeric] + [name for term in self.categorical for name in term.columns]
         return list(dict.fromkeys(names))
 
+    def value_columns(self) -> list[tuple[str, ...]]:
+        """The input columns behind each of a row's values: its numbers, and then its slots."""
+        numbers = [(term.column,) for term in self.numeric for _ in range(term.length or 1)]
+        return [*numbers, *(term.columns for term in self.categorical)]
+
+    def level_ranges(self) -> list[range]:
+        """The slots that each categorical term can have. Hashed terms share them all."""
+        if self.hash_size:
+            return [range(self.hash_size)] * len(self.categorical)
+        ends = np.cumsum([0, *(len(term.values) for term in self.categorical)]).tolist()
+        return list(map(range, ends, ends[1:]))
+
     def feature_names(self) -> list[str]:
         names = [name for term in (*self.numeric, *self.categorical) for name in term.names()]  # type: ignore[attr-defined]
         names += [f"hash[{slot}]" for slot in range(self.hash_size or 0)]
@@ -130,52 +119,25 @@ class Encoding(Stored):
     def _centre(self) -> Floats:
         return np.array(self.centre, float)
 
+    def raw_matrix(self, table: Arrow) -> Matrix:
+        """Encoded rows as a matrix in the input's units. A number that is not finite is missing."""
+        numeric, slots = from_lists(table, "numeric", self.numbers), from_lists(table, "slots", len(self.categorical))
+        return Matrix(numeric, slots, self.levels)
+
+    def filled(self, matrix: Matrix) -> Matrix:
+        """`matrix` with the centre for each missing number. It may also hold dense centroids."""
+        if (finite := np.isfinite(matrix.numeric)).all():
+            return matrix
+        centre = np.pad(self._centre, (0, matrix.numeric.shape[1] - self.numbers))
+        return Matrix(np.where(finite, matrix.numeric, centre), matrix.slots, matrix.levels)
+
     def matrix(self, table: Arrow) -> Matrix:
-        """Encoded rows as a matrix in the input's units, with missing numbers filled."""
-        numeric = from_lists(table, "numeric", self.numbers)
-        if not (finite := np.isfinite(numeric)).all():
-            numeric = np.where(finite, numeric, self._centre)
-        return Matrix(numeric, from_lists(table, "slots", len(self.categorical)), self.levels)
+        return self.filled(self.raw_matrix(table))
 
     def standardise(self, matrix: Matrix) -> Matrix:
         """`matrix` with its numbers centred and scaled. It may also hold dense centroids, indicators included."""
         rest = matrix.numeric.shape[1] - self.numbers
         return matrix.standardised(np.pad(self._centre, (0, rest)), np.concatenate([self.scale, np.ones(rest)]))
-
-    def encode(self, df: DataFrame, **extra: Column) -> DataFrame:
-        """The columns `numeric` and `slots`, and the `extra` expressions over `df` under their names."""
-        numeric = self._numeric_array(df)
-        joined, slots = self.with_slots(df)
-        named = [value.alias(name) for name, value in extra.items()]
-        return joined.select(numeric.alias("numeric"), F.array(*slots).cast("array<int>").alias("slots"), *named)
-
-    def _numeric_array(self, df: DataFrame) -> Column:
-        values = [numeric_values(df, term) for term in self.numeric]
-        if all(term.length is None for term in self.numeric):
-            return F.array(*values).cast("array<double>")
-        return F.concat(*(v if term.length else F.array(v) for term, v in zip(self.numeric, values, strict=True)))
-
-    def with_slots(self, df: DataFrame) -> tuple[DataFrame, list[Column]]:
-        """Each term's indicator column, -1 for an unseen value, over `df` joined to any long category lists."""
-        if self.hash_size:
-            return df, [F.pmod(F.xxhash64(F.lit(t.salt), t.text(df)), F.lit(self.hash_size)) for t in self.categorical]
-        joined, slots, first = df, [], 0
-        for term in self.categorical:
-            places = term.places()
-            texts, numbers = list(places), [first + place for place in places.values()]
-            if len(texts) <= _SEARCHED_LEVELS:
-                position = F.array_position(constant_array(texts), term.text(df))
-                slots.append(constant_array([-1, *numbers], "int")[position.cast("int")])
-            else:
-                # Numbered by place, since `df` may already be joined to the lists of another encoding.
-                text, slot = (f"__aggspark_{part}_{len(joined.columns)}" for part in ("text", "slot"))
-                lookup = pa.table({text: texts, slot: numbers})
-                joined = joined.join(
-                    F.broadcast(df.sparkSession.createDataFrame(lookup)), term.text(df) == F.col(text), "left"
-                )
-                slots.append(F.coalesce(F.col(slot), F.lit(-1)))
-            first += len(term.values)
-        return joined, slots
 
 
 def take_rows(table: pa.Table, order: Ints) -> pa.Table:
@@ -197,39 +159,8 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text) if unicodedata.is_normalized("NFD", text) else text
 
 
-def constant_array(values: Sequence[str | int], dtype: str = "string") -> Column:
-    """One JSON literal reaches the JVM far faster than a literal for each value."""
-    return F.from_json(F.lit(json.dumps(list(values))), f"array<{dtype}>")
-
-
-def as_array(field: T.StructField) -> Column:
-    """An array or ML vector column as an array of doubles."""
-    value = column(field.name)
-    if field.dataType.simpleString() == "vector":
-        from pyspark.ml.functions import vector_to_array  # pyspark.ml is slow to import
-
-        return F.when(value.isNotNull(), vector_to_array(value))
-    if isinstance(field.dataType, T.ArrayType) and isinstance(
-        field.dataType.elementType, T.NumericType | T.BooleanType
-    ):
-        return value.cast("array<double>")
-    raise AggsparkError(
-        f'Feature column "{field.name}" has the type {field.dataType.simpleString():.60}. '
-        "Make it a number, text, an array of numbers or an ML vector, or leave it out."
-    )
-
-
-def numeric_values(df: DataFrame, term: NumericTerm) -> Column:
-    """The term's value or array of values."""
-    field = find(df, term.column, "Feature")
-    was_time, is_time = bool(term.unit), isinstance(field.dataType, TIMES)
-    if was_time and (is_time or isinstance(field.dataType, T.StringType | T.NullType)):
-        return as_number(field, term.dtype)
-    if isinstance(field.dataType, SCALARS) != (term.length is None) or was_time or (is_time and term.dtype != "void"):
-        raise AggsparkError(
-            f'Feature column "{term.column}" is {field.dataType.simpleString():.60} here, '
-            f"but was {term.dtype} when it was published. Convert it first."
-        )
-    if term.length is None:
-        return as_number(field)
-    return F.coalesce(as_array(field), F.array_repeat(F.lit(float("nan")), term.length))
+@lru_cache(maxsize=64)
+def _places(values: tuple[str, ...]) -> Mapping[str, int]:
+    exact = {value: place for place, value in enumerate(values)}
+    accented = [value for value in values if not value.isascii()]
+    return {unicodedata.normalize(form, v): exact[v] for v in accented for form in ("NFC", "NFD")} | exact

@@ -13,7 +13,8 @@ from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import NUMBERS, SCALARS, as_number, column, find, find_scalar, total
 from aggspark.features.categories import number_remedy, refuse_false_category, warn_of_twins
 from aggspark.features.columns import Features
-from aggspark.features.encoding import CategoricalTerm, Encoding, NumericTerm, as_array, composed
+from aggspark.features.encoding import CategoricalTerm, Encoding, NumericTerm, composed
+from aggspark.features.expressions import as_array, term_text
 from aggspark.features.matrix import MAX_DENSE_WIDTH
 
 MAX_CATEGORIES = 1 << 18
@@ -139,7 +140,7 @@ def _with_values(
 ) -> tuple[CategoricalTerm, ...]:
     if not terms:
         return ()
-    pairs = df.select(F.posexplode(F.array(*(term.text(df) for term in terms))).alias("term", "value")).distinct()
+    pairs = df.select(F.posexplode(F.array(*(term_text(df, term) for term in terms))).alias("term", "value")).distinct()
     found = pairs.limit(MAX_CATEGORIES + 1).toArrow().to_pandas().groupby("term")["value"].agg(list)
     values = [tuple(sorted(set(map(composed, found.get(i, ()))))) for i in range(len(terms))]
     listed = tuple(term.model_copy(update={"values": each}) for term, each in zip(terms, values, strict=True))

@@ -7,9 +7,9 @@ from typing import TypeVar, cast
 
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.features.columns import Label
-from aggspark.fitting.data.training import TrainingData, label_total
 from aggspark.fitting.objective.families import GAMMA, Family
-from aggspark.releases.release import Release
+from aggspark.releases.contents import Contents
+from aggspark.releases.release import Release, contents_of
 
 Entry = TypeVar("Entry")
 
@@ -20,7 +20,7 @@ def look_up(kind: str, name: object, table: Mapping[str, Entry], others: Iterabl
     return table[name]
 
 
-def release_list(releases: object) -> list[Release]:
+def release_list(releases: object) -> list[Contents]:
     found = list(releases) if isinstance(releases, Sequence) and not isinstance(releases, str) else [releases]
     if not found:
         raise AggsparkError("The list of releases is empty. Pass at least one.")
@@ -30,10 +30,10 @@ def release_list(releases: object) -> list[Release]:
             raise AggsparkError(
                 f"fit takes releases, not {type(release).__name__}. Make one with publish, or use store.open(name)."
             )
-        if (key := (release.name, release._facts.created_at)) in seen:
+        if (key := (release.name, contents_of(release).manifest.created_at)) in seen:
             raise AggsparkError(f'Release "{release.name}" is listed twice, which would count it twice. List it once.')
         seen.add(key)
-    return cast(list[Release], found)
+    return [contents_of(release) for release in cast(list[Release], found)]
 
 
 def check_numbers(l2: object, intercept: object, decay: object) -> None:
@@ -45,18 +45,18 @@ def check_numbers(l2: object, intercept: object, decay: object) -> None:
         raise AggsparkError(f"intercept cannot be {intercept!r:.60}. Give True or False.")
 
 
-def check_labels(release: Release, family: Family) -> None:
+def check_labels(release: Contents, family: Family) -> None:
     """Refuse a family that the label's bounds or released totals rule out."""
-    facts, sums, (total, rows) = release._facts, release._sums, label_total(release)
+    facts, sums, (total, rows) = release.manifest, release.statistics, release.label_total()
     if facts.aggregate == "rados":
         return
     noise = facts.operator.noise_variance / rows**2 if facts.operator else float(sums["max_noise"])
     # The least and greatest of many noisy labels stray far: Laplace noise passes 20 deviations once in 10¹² draws.
     slack = 20 * math.sqrt(noise) + 1e-9
     least, most = (total / rows,) * 2 if facts.operator else (float(sums["min_label"]), float(sums["max_label"]))
-    check_bounds(facts.label, release.name, family)
+    check_bounds(facts.label, facts.name, family)
     if least < family.lowest - slack or most > family.highest + slack or (family is GAMMA and most <= -slack + 1e-9):
-        raise _wrong_family(facts.label, release.name, family, f"has means from {least:.3g} to {most:.3g}")
+        raise _wrong_family(facts.label, facts.name, family, f"has means from {least:.3g} to {most:.3g}")
 
 
 def check_bounds(label: Label, release: str, family: Family) -> None:
@@ -71,18 +71,6 @@ def _wrong_family(label: Label, release: str, family: Family, found: str) -> Agg
     return AggsparkError(
         f'The {family.name} family needs labels {needs}, but "{label.column}" in release "{release}" {found}. {remedy}'
     )
-
-
-def unidentified(data: TrainingData) -> list[str]:
-    """A warning, if the bags' labels cannot tell one feature from another."""
-    if not data.stores("min_label"):
-        return []
-    least = min(float(release._sums["min_label"]) for release in data.releases)
-    most = max(float(release._sums["max_label"]) for release in data.releases)
-    if most - least > 1e-13 * abs(most):
-        return []
-    cause = "there is only one bag" if sum(m.bags for m in data.manifests) == 1 else "all bags have the same label"
-    return [f"The bags cannot identify the model, because {cause}. Use more bags, whose labels differ."]
 
 
 def _number(value: object) -> float:

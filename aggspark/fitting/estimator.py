@@ -6,13 +6,15 @@ from typing import Any
 from pyspark import ml
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasLabelCol, HasPredictionCol
-from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.ml.util import MLReadable, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
-from aggspark.features.columns import Features, choose_features
+from aggspark.features.columns import Features
+from aggspark.features.selection import choose_features
 from aggspark.fitting.fit import fit
-from aggspark.fitting.model import Model
-from aggspark.fitting.storage import StageWriter, read_stage, restored
+from aggspark.models.model import Model
+from aggspark.models.spark.stage import StageReader, StageWriter
+from aggspark.models.storage import read_stage, write_stage
 from aggspark.releases.unstored import release_of_rows
 
 
@@ -56,7 +58,7 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
         self._set(**settings)
 
     def _fit(self, dataset: DataFrame) -> Model:
-        get = {param.name: value for param, value in self.extractParamMap().items()}
+        get = self._settings()
         features, guessed = choose_features(dataset, get["featureCols"], [])
         features = Features(numeric=features.numeric, categorical=features.categorical, hash_size=get["hashSize"])
         columns = get["bagCol"], get["labelCol"], get["noiseVarianceCol"]
@@ -69,16 +71,18 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "BagEstimator":
-        return cls.read().load(os.fspath(path))
+        stored = read_stage(os.fspath(path), "estimator")
+        return cls()._resetUid(stored["uid"])._set(**stored["paramMap"])
 
     def write(self) -> MLWriter:
-        return StageWriter(self)
+        return StageWriter(self._store)
 
     @classmethod
-    def read(cls) -> "_Reader":
-        return _Reader()
+    def read(cls) -> "StageReader[BagEstimator]":
+        return StageReader(cls.load)
 
+    def _store(self, path: str, overwrite: bool) -> None:
+        write_stage(path, "estimator", {"uid": self.uid, "paramMap": self._settings(), "format_version": 1}, overwrite)
 
-class _Reader(MLReader[BagEstimator]):
-    def load(self, path: str) -> BagEstimator:
-        return restored(BagEstimator(), read_stage(path, "estimator"))
+    def _settings(self) -> dict[str, Any]:
+        return {param.name: value for param, value in self.extractParamMap().items()}

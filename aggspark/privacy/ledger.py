@@ -13,7 +13,8 @@ from fractions import Fraction
 import pyarrow as pa
 
 from aggspark.core.errors import AggsparkError
-from aggspark.core.tables import Table, check_format
+from aggspark.core.stored import check_format
+from aggspark.core.tables import Table
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.privacy.terms import Budget, Privacy
 

@@ -4,8 +4,9 @@ A *draw* is a lazy DataFrame of blobs (see `work.DRAW_SCHEMA`). Each evaluation 
 once, into the work area, and never handed to a user.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from aggspark.bagging.strategy import Bagging, no_space
 from aggspark.core.arrow import vector
 from aggspark.privacy.mechanisms import SORTING_SHARE, BagLabels, RowLabels
 from aggspark.releases.manifest import Description, Settings
+from aggspark.releases.merging import over_shards_and_merge
 from aggspark.releases.summaries import BagFeatures, Writer, in_bag_order
 from aggspark.releases.work import DRAW_SCHEMA
 
@@ -31,12 +33,27 @@ class Draw:
     """How many rows it must turn out to hold."""
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """A draw apart from Spark: where each row goes, what each shard yields, and how pieces of totals are merged."""
+
+    router: Router
+    work: Callable[[int, pa.Table], Iterable[Any]]
+    description: Description
+    merge: Callable[[int, Iterator[pa.Table]], Iterable[pa.RecordBatch]] | None = None
+
+    def draw(self, prepared: PreparedRows) -> Draw:
+        steps = prepared.rows, self.router, self.router.shards, self.work
+        blobs = over_shards_and_merge(*steps, self.merge) if self.merge else over_shards(*steps, DRAW_SCHEMA)
+        return Draw(blobs, self.description, prepared.count)
+
+
 def bag_labels(settings: Settings, min_size: int, share: float = 1.0) -> BagLabels:
     aggregate = "sample" if settings.aggregate == "sample" else "mean"
     return BagLabels.calibrate(settings.privacy, settings.label.bounds, aggregate, min_size, share)  # type: ignore[arg-type]
 
 
-def draw_bags(prepared: PreparedRows, settings: Settings, bagging: Bagging) -> Draw:
+def bags_recipe(prepared: PreparedRows, settings: Settings, bagging: Bagging) -> Recipe:
     if isinstance(bagging, LabelBags) and settings.privacy:
         # Rows go to random shards and are sorted there, so each label is noised once, by one task.
         sorting = RowLabels.calibrate(settings.privacy, settings.label.bounds, SORTING_SHARE)
@@ -56,5 +73,4 @@ def draw_bags(prepared: PreparedRows, settings: Settings, bagging: Bagging) -> D
         yield from writer.bag_blobs(BagFeatures.of(ids, sizes, matrix), labels, noise)
         yield from writer.row_blobs(rows, np.repeat(ids, sizes), matrix)
 
-    blobs = over_shards(prepared.rows, router, router.shards, work, DRAW_SCHEMA)
-    return Draw(blobs, Description(encoding=prepared.encoding, row_noise_variance=row_noise), prepared.count)
+    return Recipe(router, work, Description(encoding=prepared.encoding, row_noise_variance=row_noise))

@@ -20,7 +20,7 @@ from aggspark.releases.summaries import BagFeatures, Writer, in_bag_order
 def draw_given_bags(
     prepared: PreparedRows, rows: DataFrame, count: int, members: Members, mechanism: BagLabels
 ) -> DataFrame:
-    """`rows` are the prepared's, `count` of them, with `bag_id`, `bag_size` and maybe the `variance` of a known noise."""
+    """`rows` are `count` of the prepared rows, with `bag_id`, `bag_size` and maybe a known noise's `variance`."""
     shards = -(-count // shard_rows(prepared))
     piece_rows = max(1, shard_rows(prepared) // 8)
     writer = Writer(prepared.encoding, members)

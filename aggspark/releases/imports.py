@@ -14,16 +14,17 @@ from aggspark.bagging.prepared import Preparation
 from aggspark.bagging.random import RandomBags
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import cached, require_frame
-from aggspark.features.columns import FeatureList, Features, Label, choose_features
+from aggspark.features.columns import FeatureList, Features, Label
+from aggspark.features.selection import choose_features
 from aggspark.privacy.mechanisms import BagLabels
 from aggspark.releases.draws import Draw
 from aggspark.releases.given_bags import draw_given_bags
 from aggspark.releases.manifest import Description, Members, Settings, check_members
 from aggspark.releases.matching import CELL, labelled_cells, match_of, pair, remarks, row_keys, tally
 from aggspark.releases.protocol import publish_once
-from aggspark.releases.release import Release
+from aggspark.releases.release import Release, contents_of
 from aggspark.releases.reports import Report
-from aggspark.releases.store import Store
+from aggspark.releases.store import Store, tables_of
 
 __all__ = ["Report", "import_aggregates"]
 
@@ -60,8 +61,10 @@ def import_aggregates(
     extra = {"keys": keys} if id else {"keys": keys, "content": keys}
     preparation = Preparation(chosen, guessed, RandomBags(min_size=1), id, extra=extra)
     with ExitStack() as stack:
-        release = publish_once(store, name, settings, lambda: _draw(reports, rows, preparation, members, stack))
-    for note in release._facts.notes:
+        release = publish_once(
+            tables_of(store), name, settings, lambda: _draw(reports, rows, preparation, members, stack)
+        )
+    for note in contents_of(release).manifest.notes:
         warnings.warn(note, AggsparkWarning, stacklevel=2)
     return release
 

@@ -8,9 +8,9 @@ from typing import Any, Literal, get_args
 
 from aggspark.bagging.keys import check_id
 from aggspark.core.errors import AggsparkError, suggestion
-from aggspark.core.tables import check_format
+from aggspark.core.stored import Stored, check_format
 from aggspark.features.columns import Features, Label
-from aggspark.features.encoding import Encoding, Stored
+from aggspark.features.encoding import Encoding
 from aggspark.privacy.terms import Privacy
 
 FORMAT_VERSION = 1

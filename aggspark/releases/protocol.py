@@ -27,27 +27,25 @@ from aggspark.privacy.ledger import History
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.releases.draws import Draw
 from aggspark.releases.manifest import Description, Manifest, Settings, privacy_statement
-from aggspark.releases.release import Release
-from aggspark.releases.store import Store, release_key
+from aggspark.releases.release import Release, contents_of
+from aggspark.releases.store_tables import StoreTables, release_key
 from aggspark.releases.summaries import sums_row
 from aggspark.releases.work import DRAW_SCHEMA
 
 log = logging.getLogger(__name__)
 
 
-def publish_once(store: Store, name: str, settings: Settings, prepare: Callable[[], Draw]) -> Release:
+def publish_once(store: StoreTables, name: str, settings: Settings, prepare: Callable[[], Draw]) -> Release:
     """`prepare` reads and checks the input. It is called only if a draw is needed, and before anything is written."""
-    if not isinstance(store, Store):
-        raise AggsparkError(f'store must be a Store, as in Store(spark, "lake/ads"), not {store!r:.60}.')
-    store._require_work_area()
+    store.require_work_area()
     key = release_key(name)
-    history = store._history()
+    history = store.history()
     if settings.reports and history.budget and not history.find("claim", name):
         raise AggsparkError(
             "This store has a privacy budget, and aggspark cannot account for totals that were made elsewhere. "
             "Import them into a store without a budget."
         )
-    fresh = history.assuming(store._pending_budget).to_claim(name, settings.digest(), settings.privacy) is not None
+    fresh = history.assuming(store.pending_budget).to_claim(name, settings.digest(), settings.privacy) is not None
     release = _stored(store, name, settings)
     if release is None:
         draw = prepare() if fresh or not history.find("settle", name) else None
@@ -57,46 +55,46 @@ def publish_once(store: Store, name: str, settings: Settings, prepare: Callable[
             # A job that finished first has emptied the work area under this one.
             if (release := _stored(store, name, settings)) is None:
                 raise
-    store._work.clear(key)
+    store.work.clear(key)
     if release.reused:
-        if store._pending_budget:
-            store._ledger.set_budget(history, store._pending_budget)
+        if store.pending_budget:
+            store.ledger.set_budget(history, store.pending_budget)
         message = f'Release "{name}" is already published with these settings. Returning it; no new noise was drawn.'
         warnings.warn(message, AggsparkWarning, stacklevel=3)
     return release
 
 
-def _stored(store: Store, name: str, settings: Settings) -> Release | None:
-    release = store._find(name, reused=True)
-    if release and release._facts.digest() != settings.digest():
+def _stored(store: StoreTables, name: str, settings: Settings) -> Release | None:
+    release = store.find(name, reused=True)
+    if release and contents_of(release).manifest.digest() != settings.digest():
         raise AggsparkError(
             f'The name "{name}" is taken by a release with other settings. Choose a new name.'
         ) from None
     return release
 
 
-def _publish(store: Store, name: str, settings: Settings, history: History, draw: Draw | None) -> Release:
+def _publish(store: StoreTables, name: str, settings: Settings, history: History, draw: Draw | None) -> Release:
     key, token, sums = release_key(name), secret_token(), None
-    store._create()
-    if store._pending_budget:
-        history = store._ledger.set_budget(history, store._pending_budget)
-    history = store._ledger.claim(history, name, settings.digest(), settings.privacy)
+    store.create()
+    if store.pending_budget:
+        history = store.ledger.set_budget(history, store.pending_budget)
+    history = store.ledger.claim(history, name, settings.digest(), settings.privacy)
     if draw and not history.find("settle", name):
         log.info("Aggregating %s rows%s", f"{draw.rows:,}", " and adding noise" if settings.privacy else "")
         try:
-            store._work.write(key, token, _described(draw))
+            store.work.write(key, token, _described(draw))
             many = needs_second_stage(draw.rows, draw.description.encoding.width)
-            sums = draw_sums(store._work.read(key, token), many)
+            sums = draw_sums(store.work.read(key, token), many)
             floor = (settings.bagging or {}).get("min_size", 1)
             if sums.get("rows") != draw.rows or sums.get("min_size", np.inf) < floor:
                 raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
         except Exception:
             with suppress(Exception):  # The first failure is the one to report.
-                store._work.clear(key, token)
+                store.work.clear(key, token)
             raise
-    settled = store._ledger.settle(history, name, token)
+    settled = store.ledger.settle(history, name, token)
     try:
-        blobs = store._work.read(key, settled)
+        blobs = store.work.read(key, settled)
         if sums is None or settled != token:
             sums = draw_sums(blobs, many=True)
     except AnalysisException:
@@ -108,7 +106,7 @@ def _publish(store: Store, name: str, settings: Settings, history: History, draw
         )
     log.info("Writing the release")
     description = Description.model_validate_json(sums.pop("description").tobytes())
-    return store._copy(blobs, manifest_of(name, settings, description, sums), sums)
+    return store.copy(blobs, manifest_of(name, settings, description, sums), sums)
 
 
 def _described(draw: Draw) -> DataFrame:

@@ -16,16 +16,17 @@ from aggspark.bagging.random import RandomBags
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
-from aggspark.features.columns import FeatureList, Label, choose_features, refuse_label_among
+from aggspark.features.columns import FeatureList, Label
+from aggspark.features.selection import choose_features, refuse_label_among
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.privacy.terms import Privacy
-from aggspark.releases.draws import Draw, bag_labels, draw_bags
+from aggspark.releases.draws import Draw, Recipe, bag_labels, bags_recipe
 from aggspark.releases.given_bags import draw_given_bags
 from aggspark.releases.manifest import Aggregate, Description, Members, Settings, check_choice, check_members
 from aggspark.releases.protocol import publish_once
 from aggspark.releases.release import Release
-from aggspark.releases.store import Store
-from aggspark.releases.whole_table import draw_operator, draw_rados
+from aggspark.releases.store import Store, tables_of
+from aggspark.releases.whole_table import operator_recipe, rados_recipe
 
 log = logging.getLogger(__name__)
 
@@ -92,21 +93,24 @@ def publish(
             warnings.warn(f"{message} Check the input.", AggsparkWarning, stacklevel=4)
         return replace(draw, description=draw.description.model_copy(update={"id_dtype": id_dtype(df, id)}))
 
-    return publish_once(store, name, settings, prepare)
+    return publish_once(tables_of(store), name, settings, prepare)
+
+
+def recipe_for(prepared: PreparedRows, settings: Settings, bagging: Bagging | None) -> Recipe:
+    if settings.aggregate == "rados":
+        return rados_recipe(prepared, settings)
+    return bags_recipe(prepared, settings, bagging) if bagging else operator_recipe(prepared, settings)
 
 
 def _draw(prepared: PreparedRows, settings: Settings, bagging: Bagging | None) -> Draw:
-    if settings.aggregate == "rados":
-        if settings.privacy is None and not prepared.rows.where(~F.col("label").isin(0.0, 1.0)).isEmpty():
-            raise AggsparkError("Rados need a label of 0 or 1. Name the value that counts as 1 with Label(positive=…).")
-        return draw_rados(prepared, settings)
-    if bagging is None:
-        return draw_operator(prepared, settings)
+    exact_rados = settings.aggregate == "rados" and settings.privacy is None
+    if exact_rados and not prepared.rows.where(~F.col("label").isin(0.0, 1.0)).isEmpty():
+        raise AggsparkError("Rados need a label of 0 or 1. Name the value that counts as 1 with Label(positive=…).")
     if isinstance(bagging, GroupBags):
         mechanism = bag_labels(settings, bagging.min_size)
         blobs = draw_given_bags(prepared, bagging.with_bags(prepared.rows), prepared.count, settings.members, mechanism)
         return Draw(blobs, Description(encoding=prepared.encoding), prepared.count)
-    return draw_bags(prepared, settings, bagging)
+    return recipe_for(prepared, settings, bagging).draw(prepared)
 
 
 def _check_choices(

@@ -12,13 +12,15 @@ from aggspark.bagging.random import RandomBags
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import as_number, cached, find_scalar, is_finite, require_frame
 from aggspark.core.sums import needs_second_stage
-from aggspark.features.columns import Features, Label, refuse_label_among
+from aggspark.features.columns import Features, Label
+from aggspark.features.selection import refuse_label_among
 from aggspark.privacy.mechanisms import BagLabels
+from aggspark.releases.contents import Contents
 from aggspark.releases.given_bags import draw_given_bags
 from aggspark.releases.manifest import Description, Settings
 from aggspark.releases.protocol import draw_sums, manifest_of
 from aggspark.releases.release import Release
-from aggspark.releases.store import unpacked
+from aggspark.releases.store_tables import unpacked
 
 
 @contextmanager
@@ -49,4 +51,4 @@ def release_of_rows(
     with cached(draw) as blobs:
         sums = draw_sums(blobs, needs_second_stage(prepared.count, prepared.encoding.width))
         facts = manifest_of("labelled bags", settings, Description(encoding=prepared.encoding), sums)
-        yield Release(df.sparkSession, facts, sums, lambda name: unpacked(blobs, name))
+        yield Release(Contents(facts, sums, lambda name: unpacked(blobs, name)))

@@ -8,25 +8,23 @@ import pyarrow as pa
 
 from aggspark.bagging.prepared import PreparedRows
 from aggspark.bagging.shards import Router
-from aggspark.bagging.shuffle import over_shards
 from aggspark.bagging.strategy import no_space
 from aggspark.core.arrow import vector
 from aggspark.core.errors import AggsparkError
 from aggspark.features.matrix import Floats, Matrix
 from aggspark.privacy.mechanisms import MAX_ROWS, RowLabels
 from aggspark.privacy.operator import MeanOperator, row_weights
-from aggspark.releases.draws import Draw
+from aggspark.releases.draws import Recipe
 from aggspark.releases.manifest import Description, OperatorFacts, Settings
-from aggspark.releases.merging import Piece, over_shards_and_merge
+from aggspark.releases.merging import Piece
 from aggspark.releases.summaries import MAX_GRAM_WIDTH, Writer, sums_row
-from aggspark.releases.work import DRAW_SCHEMA
 
 RADOS = 1000
 
 _RADO_ROWS = 4096
 
 
-def draw_operator(prepared: PreparedRows, settings: Settings) -> Draw:
+def operator_recipe(prepared: PreparedRows, settings: Settings) -> Recipe:
     """Shards add up exact integer totals, and one task adds the noise to their sum."""
     if prepared.count > MAX_ROWS:
         raise AggsparkError(f"A mean operator takes up to {MAX_ROWS:,} rows. Publish the table in parts.")
@@ -47,11 +45,10 @@ def draw_operator(prepared: PreparedRows, settings: Settings) -> Draw:
     facts = OperatorFacts(
         radius=operator.radius, norm=operator.norm, offset=operator.offset, noise_variance=operator.noise_variance
     )
-    blobs = over_shards_and_merge(prepared.rows, router, router.shards, work, merge)
-    return Draw(blobs, Description(encoding=prepared.encoding, operator=facts), prepared.count)
+    return Recipe(router, work, Description(encoding=prepared.encoding, operator=facts), merge)
 
 
-def draw_rados(prepared: PreparedRows, settings: Settings) -> Draw:
+def rados_recipe(prepared: PreparedRows, settings: Settings) -> Recipe:
     """With privacy, each label is noised once and every rado is a sum of those noised labels."""
     if prepared.encoding.width > MAX_GRAM_WIDTH:
         raise AggsparkError(
@@ -70,7 +67,7 @@ def draw_rados(prepared: PreparedRows, settings: Settings) -> Draw:
         yield sums_row({"rados": rados(matrix, signs, RADOS, np.random.default_rng())})
 
     description = Description(encoding=prepared.encoding, row_noise_variance=mechanism.noise_variance)
-    return Draw(over_shards(prepared.rows, router, router.shards, work, DRAW_SCHEMA), description, prepared.count)
+    return Recipe(router, work, description)
 
 
 def rados(matrix: Matrix, signs: Floats, count: int, rng: np.random.Generator) -> Floats:

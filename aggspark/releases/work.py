@@ -8,7 +8,7 @@ from typing import Protocol
 from pyspark.sql import DataFrame, SparkSession
 
 from aggspark.core.frames import quoted
-from aggspark.core.tables import literal_path, local_path
+from aggspark.core.locations import literal_path, local_path
 
 DRAW_SCHEMA = "bags binary, members binary, sums binary"
 

@@ -2,12 +2,14 @@
 
 from datetime import UTC, datetime
 
-import numpy as np
+import pyarrow as pa
 import pytest
 
 import aggspark as ag
 from aggspark.features.encoding import Encoding, NumericTerm
-from aggspark.fitting.data.combining import carried_over, common_encoding, shortcoming
+from aggspark.features.translation import Translation, shortcoming
+from aggspark.fitting.data.combining import common_encoding
+from aggspark.models.linear import Linear
 from aggspark.releases.manifest import Manifest
 
 
@@ -47,8 +49,9 @@ def test_a_day_with_an_empty_column_moves_neither_its_scale_nor_its_type():
 
 
 def test_a_model_predicts_an_empty_column_at_its_own_centre():
-    intercept, weights = carried_over(manifest(10).encoding, 1.0, np.array([2.0]), manifest(absent=[0]).encoding)
-    assert (intercept, weights.tolist()) == (21, [0])
+    model, empty = manifest(10).encoding, manifest(absent=[0]).encoding
+    centroids = Translation(empty, model).centroids(pa.table({"centroid": [[0.0]]}))
+    assert Linear(intercept=1, coefficients=[2]).scores(model, centroids).tolist() == [21]
 
 
 def test_a_model_of_days_cannot_predict_a_release_of_seconds():

@@ -9,14 +9,16 @@ from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
 from aggspark.features.matrix import Matrix
-from aggspark.fitting.data.blocks import Bags, Block, LocalBlocks
+from aggspark.fitting.data.blocks import Block, LocalBlocks
 from aggspark.fitting.glm.em import fit_em
-from aggspark.fitting.glm.iterative import OVERDISPERSION, PREFERRED_L2, fit_glm
+from aggspark.fitting.glm.iterative import PREFERRED_L2, fit_glm
 from aggspark.fitting.glm.least_squares import fit_linear
 from aggspark.fitting.glm.mean_operator import Operator, fit_operator, rows_with_gram
 from aggspark.fitting.glm.passes import GlmLoss
 from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.objective.bags import Bags
 from aggspark.fitting.objective.families import BINOMIAL, FAMILIES, GAMMA, GAUSSIAN, POISSON
+from aggspark.fitting.objective.losses import OVERDISPERSION
 from tests.support import in_pieces
 
 TRUTH = np.array([-0.5, 0.8, -0.5, 0.2])

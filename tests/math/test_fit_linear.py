@@ -6,10 +6,11 @@ import statsmodels.api as sm
 from sklearn.linear_model import Ridge
 
 from aggspark.features.matrix import Matrix
-from aggspark.fitting.data.blocks import Bags, Block, LocalBlocks
+from aggspark.fitting.data.blocks import Block, LocalBlocks
 from aggspark.fitting.glm import attenuation
 from aggspark.fitting.glm.least_squares import fit_linear, fit_linear_instances
 from aggspark.fitting.glm.problem import Problem
+from aggspark.fitting.objective.bags import Bags
 from aggspark.fitting.objective.families import GAUSSIAN
 
 

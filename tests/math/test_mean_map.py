@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import aggspark as ag
 from aggspark.features.matrix import Matrix
-from aggspark.fitting.data.blocks import Bags, Block, LocalBlocks
+from aggspark.fitting.data.blocks import Block, LocalBlocks
 from aggspark.fitting.glm.problem import Problem
 from aggspark.fitting.glm.proportions import mean_map
 from aggspark.fitting.glm.proportions.bag_table import BagTable, require_few
@@ -19,6 +19,7 @@ from aggspark.fitting.glm.proportions.invcal import fit_invcal
 from aggspark.fitting.glm.proportions.logistic import Logistic
 from aggspark.fitting.glm.proportions.ranking import ranked_operator
 from aggspark.fitting.glm.proportions.refitting import fit_amm, fit_mean_map
+from aggspark.fitting.objective.bags import Bags
 from aggspark.fitting.objective.families import BINOMIAL
 from tests.support import in_pieces
 

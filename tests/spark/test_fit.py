@@ -1,7 +1,5 @@
 """`fit` on real releases, against least squares and statsmodels."""
 
-import copy
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,8 @@ import statsmodels.api as sm
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.fitting.data import reading, spark_blocks
+from aggspark.fitting.data import reading, spark_blocks, training
+from tests.support import altered
 
 NUMBERS = ["x0", "x1", "x2"]
 MIXED = ag.Features(NUMBERS, ["colour"])
@@ -52,7 +51,7 @@ def operator(publish, rows):
 @pytest.fixture
 def distribute(monkeypatch):
     def switch():
-        monkeypatch.setattr(spark_blocks, "LOCAL_VALUES", 0)
+        monkeypatch.setattr(training, "LOCAL_VALUES", 0)
         monkeypatch.setattr(spark_blocks, "partition_count", lambda values: 2)
         monkeypatch.setattr(reading, "SPLIT_ROWS", 500)
 
@@ -68,7 +67,7 @@ def test_linear_estimators_equal_least_squares_despite_an_offset(means, table, d
     model = ag.fit(release, l2=0)
     assert slopes(model) == pytest.approx(expected.params[1:], rel=1e-5)
     assert list(model.standard_errors.values()) == pytest.approx(expected.bse[1:], rel=1e-5)
-    assert (model._fitted.method, model._fitted.iterations) == ("bag", 1)
+    assert (model._fitted.method, model._fitted.predictor.iterations) == ("bag", 1)
 
     labelled = release.members.toPandas().merge(bags, on="bag_id").merge(table, on="id")
     expected = sm.OLS(labelled.label, sm.add_constant(labelled[NUMBERS])).fit()
@@ -209,8 +208,7 @@ def test_forgetting_the_rows_is_a_warning(samples):
 
 
 def test_a_mean_label_that_noise_put_out_of_range_is_named(groups):
-    swamped = copy.copy(groups)
-    swamped._sums = groups._sums | {"label_total": -30.0, "max_noise": 1.0}
+    swamped = altered(groups, label_total=-30.0, max_noise=1.0)
     with pytest.warns(ag.AggsparkWarning, match="mean label at -0.01"):
         assert ag.fit(swamped, family="binomial").standard_errors is None
 

@@ -1,6 +1,5 @@
 """Totals made elsewhere become releases. The oracles are pandas and scikit-learn."""
 
-import copy
 import datetime
 import uuid
 
@@ -11,7 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import aggspark as ag
-from aggspark.fitting.data import reading, spark_blocks
+from aggspark.fitting.data import reading, spark_blocks, training
+from aggspark.releases.release import contents_of
+from tests.support import altered
 
 NUMBERS = ["x0", "x1", "x2"]
 
@@ -165,7 +166,7 @@ def test_each_method_learns_from_twelve_totals(districts, people, method):
 def test_amm_gives_the_same_model_from_bags_split_over_executors(districts, monkeypatch):
     options = ag.AMM("max", "ones", rounds=1)
     local = ag.fit(districts, family="binomial", method=options)
-    monkeypatch.setattr(spark_blocks, "LOCAL_VALUES", 0)
+    monkeypatch.setattr(training, "LOCAL_VALUES", 0)
     monkeypatch.setattr(spark_blocks, "partition_count", lambda values: 2)
     monkeypatch.setattr(reading, "SPLIT_ROWS", 100)
     spread = ag.fit(districts, family="binomial", method=options)
@@ -179,15 +180,13 @@ def test_a_method_for_proportions_needs_the_binomial_family(districts):
 
 
 def test_fit_warns_when_the_labels_differ_only_by_chance(districts):
-    release = copy.copy(districts)
-    release._sums = {**districts._sums, "min_label": np.asarray(0.3), "max_label": np.asarray(0.33)}
+    release = altered(districts, min_label=0.3, max_label=0.33)
     with pytest.warns(ag.AggsparkWarning, match="no more than chance"):
         ag.fit(release, family="binomial", method="invcal")
 
 
 def test_fit_warns_when_a_lone_reports_key_is_a_feature(messy):
-    release = copy.copy(messy[0])
-    release._facts = release._facts.model_copy(update={"reports": release._facts.reports[:1]})
+    release = altered(messy[0], {"reports": contents_of(messy[0]).manifest.reports[:1]})
     with pytest.warns(ag.AggsparkWarning, match='"district" is a feature too'):
         ag.fit(release)
 

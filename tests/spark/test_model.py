@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import aggspark as ag
 from aggspark.features.encoding import Encoding, NumericTerm
-from tests.support import by_id
+from tests.support import by_id, linear_model
 
 XS = ["x0", "x1", "x2"]
 
@@ -78,13 +78,9 @@ def test_bags_sorted_by_a_model_follow_its_predictions(model, shops):
     assert (ranges["max"].to_numpy()[:-1] <= ranges["min"].to_numpy()[1:]).all()
 
 
-def test_a_column_whose_type_changed_is_converted_or_refused(spark, model):
+def test_a_column_whose_type_changed_is_converted_or_refused(spark):
     encoding = Encoding(numeric=[NumericTerm(column="day", dtype="date")], centre=[0], scale=[1])
-    by_day = ag.Model(
-        model._fitted.model_copy(
-            update={"encoding": encoding, "family": "gaussian", "intercept": 0.0, "coefficients": (1.0,)}
-        )
-    )
+    by_day = linear_model(encoding, [1.0])
     for value in ("date'1970-01-11'", "timestamp'1970-01-11 12:00'", "'1970-01-11'"):
         assert by_day.transform(spark.sql(f"SELECT {value} AS day")).first().prediction == 10
     with pytest.raises(ag.AggsparkError, match="was date"):
@@ -130,7 +126,7 @@ def test_scikit_learn_refuses_what_spark_refuses(model, table):
     with pytest.raises(ag.AggsparkError, match="text that is no number"):
         model.to_sklearn().predict(table.assign(shop=1, rate=0.0, x0="1,5"))
     encoding = Encoding(numeric=[NumericTerm(column=name, dtype="double") for name in XS], centre=[0] * 3)
-    dense = ag.Model(model._fitted.model_copy(update={"encoding": encoding, "coefficients": (1.0,) * 3}))
+    dense = linear_model(encoding, [1.0] * 3)
     with pytest.raises(ag.AggsparkError, match="rows of 3 values"):
         dense.to_sklearn().predict(np.ones((3, 1)))
 

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 import aggspark as ag
 from aggspark.analysis import report_data
 from aggspark.analysis.report import render_report
+from tests.support import linear_model
 
 HOSTILE = ["<script>", "$a_{b$ " + "long" * 30]
 FEATURES = [*HOSTILE, "x2", "colour"]
@@ -87,19 +88,21 @@ def test_the_page_is_complete_inert_and_self_contained(private):
 
 def test_the_charts_show_the_release(private, table, monkeypatch):
     _, release, model = private
-    assert report_data.bag_sizes(release).to_numpy().tolist() == [[23, 23, 120], [24, 24, 10]]
+    contents = release._contents
+    assert report_data.bag_sizes(contents).to_numpy().tolist() == [[23, 23, 120], [24, 24, 10]]
     monkeypatch.setattr(report_data, "MAX_BAGS", 20)
-    bags, note = report_data.sampled_bags(release, model, None)
+    bags, note = report_data.sampled_bags(contents, model._fitted, None)
     assert len(bags) == 20 and "20 of 130" in note
     scored = model.transform(release.members).toPandas()
     np.testing.assert_allclose(bags.prediction, scored.groupby("bag_id").prediction.mean()[bags.bag_id])
 
 
-def test_a_wide_release_without_members_says_what_is_missing(rows, publish, store, private):
+def test_a_release_without_centroids_or_members_says_what_is_missing(rows, publish, store):
     features = ag.Features(["x0"], ["colour"], hash_size=5000)
     release = publish(rows, label="y", features=features, id="id", bagging=ag.RandomBags(50), members="none")
-    page = Page(render_report(store, release, private[2]))
-    assert "No formal privacy" in page.text and "neither centroids nor" in page.text
+    model = linear_model(release._contents.manifest.encoding, [0.0] * 5001)
+    page = Page(render_report(store, release, model))
+    assert "No formal privacy" in page.text and "no features of its members" in page.text
 
 
 def test_a_report_refuses_arguments_in_the_wrong_order(private):

@@ -54,7 +54,7 @@ def test_the_same_settings_return_the_stored_release(publish, release, rows, sto
     with pytest.warns(ag.AggsparkWarning, match="already published"):
         again = publish(rows, **SETTINGS)
     assert again.reused and not release.reused and again.manifest == release.manifest
-    assert release.name in store.releases() and not files_under(store._work.location)
+    assert release.name in store.releases() and not files_under(store._tables.work.location)
     with pytest.raises(ag.AggsparkError, match="other settings"):
         publish(rows, **SETTINGS | {"bagging": ag.KMeansBags(11)})
     with pytest.raises(ag.AggsparkError, match="no release"):

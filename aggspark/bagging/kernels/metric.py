@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from aggspark.bagging.kernels import spectrum
-from aggspark.core.jit import Points, jit
 from aggspark.core.errors import AggsparkError
+from aggspark.core.jit import Points, jit
 from aggspark.features.matrix import MAX_DENSE_WIDTH, Floats, Ints, Matrix
 
 MAX_DIMENSIONS = 128

@@ -1,10 +1,22 @@
-"""Signs, from the manifests alone, that a few bags say too little about the rows in them."""
+"""Signs, from the manifests alone, that the bags say too little about the rows in them."""
 
 import math
 
 from aggspark.fitting.data.training import TrainingData
-from aggspark.fitting.glm.tuning import MIN_BAGS
+from aggspark.fitting.objective.bags import MIN_BAGS
 from aggspark.fitting.objective.families import BINOMIAL, Family
+
+
+def unidentified(data: TrainingData) -> list[str]:
+    """A warning, if the bags' labels cannot tell one feature from another."""
+    if not data.stores("min_label"):
+        return []
+    least = min(float(release.statistics["min_label"]) for release in data.releases)
+    most = max(float(release.statistics["max_label"]) for release in data.releases)
+    if most - least > 1e-13 * abs(most):
+        return []
+    cause = "there is only one bag" if data.bag_count == 1 else "all bags have the same label"
+    return [f"The bags cannot identify the model, because {cause}. Use more bags, whose labels differ."]
 
 
 def few_bag_doubts(data: TrainingData, family: Family) -> list[str]:
@@ -26,7 +38,7 @@ def few_bag_doubts(data: TrainingData, family: Family) -> list[str]:
 
 def _differ_by_chance(data: TrainingData, family: Family) -> bool:
     """Whether all labels are within a few standard errors of the most precise bag's."""
-    sums, bags = [release._sums for release in data.releases], sum(facts.bags for facts in data.manifests)
+    sums, bags = [release.statistics for release in data.releases], data.bag_count
     spread = max(float(each["max_label"]) for each in sums) - min(float(each["min_label"]) for each in sums)
     variance = min(float(each["min_noise"]) for each in sums)
     if family is BINOMIAL:

@@ -1,4 +1,4 @@
-"""Blocks from Spark: collected when they are few, and otherwise summed where they are, one job a pass."""
+"""Blocks that stay on Spark and are summed where they are, one job a pass."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
@@ -8,15 +8,19 @@ from functools import reduce
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from aggspark.core.arrow import blobs, one_blob
+from aggspark.bagging.shuffle import over_shards
+from aggspark.core.arrow import blobs, one_blob, vector
 from aggspark.core.frames import cached
 from aggspark.core.sums import FAN_IN, Sums, add_up, sum_over
 from aggspark.core.workers import map_batches
-from aggspark.fitting.data.blocks import Block, Blocks, LocalBlocks
+from aggspark.features.matrix import Ints
+from aggspark.fitting.data.blocks import Block, Blocks
+from aggspark.fitting.data.reading import BlockReader
+from aggspark.releases.batches import spread_bags
+from aggspark.releases.contents import LABEL_COLUMNS, Contents
 
-LOCAL_VALUES = 8_000_000
-"""Up to this many stored values are solved on the driver, where a pass costs no Spark job."""
 PARTITION_VALUES = 12_000_000
 PACKED_SCHEMA = "block binary"
 
@@ -28,20 +32,17 @@ Reader = Callable[[Iterator[pa.RecordBatch]], Iterable[Block]]
 
 @dataclass(frozen=True)
 class BlockFrame:
-    """A frame, and how any of its partitions, or all of it at once, becomes blocks."""
+    """A DataFrame, and how any of its partitions becomes blocks."""
 
-    frame: DataFrame
+    df: DataFrame
     read: Reader
     values: int
     """About how many numbers it holds."""
-    shuffle: Callable[[], DataFrame] | None = None
-    """Makes the packed blocks, where a block's rows may lie in different partitions."""
 
     def packed(self) -> DataFrame:
-        if self.shuffle:
-            return self.shuffle()
-        read = self.read
-        return map_batches(self.frame, lambda batches: pack_blocks(read(batches)), PACKED_SCHEMA)
+        if (read := self.read) is _unpack_blocks:
+            return self.df
+        return map_batches(self.df, lambda batches: pack_blocks(read(batches)), PACKED_SCHEMA)
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,14 @@ class SparkBlocks:
         read, fan_in = frame.read, max(1, min(FAN_IN, _DRIVER_BYTES // self.result_bytes))
         partitions = partition_count(frame.values)
         many = partitions > 1000 or partitions * self.result_bytes > _DRIVER_BYTES or fan_in < FAN_IN
-        return sum_over(frame.frame, lambda batches: map(function, read(batches)), many, fan_in)
+        return sum_over(frame.df, lambda batches: map(function, read(batches)), many, fan_in)
 
 
 @contextmanager
 def open_blocks(frames: list[BlockFrame], result_bytes: int, once: bool = False) -> Iterator[Blocks]:
     """The frames as one source. For more than `once` pass, the blocks are built once and cached if that is allowed."""
     values = sum(frame.values for frame in frames)
-    if values <= LOCAL_VALUES:
-        yield LocalBlocks([block for frame in frames for block in frame.read(iter(frame.frame.toArrow().to_batches()))])
-    elif once and not any(frame.shuffle for frame in frames):
+    if once:
         yield SparkBlocks(frames, result_bytes)
     else:
         # Every task of every pass receives θ and returns sums as wide as the model, so there should be few.
@@ -75,6 +74,29 @@ def open_blocks(frames: list[BlockFrame], result_bytes: int, once: bool = False)
         )
         with cached(packed):
             yield SparkBlocks([BlockFrame(packed, _unpack_blocks, values)], result_bytes)
+
+
+def member_frames(release: Contents, members: DataFrame, reader: BlockReader) -> list[BlockFrame]:
+    """Small bags are brought together with their labels by one shuffle. Large ones are read where they lie."""
+    bags, rows, frames = release.bags.select(*LABEL_COLUMNS), release.manifest.rows, []
+    if release.manifest.largest_bag > reader.split_rows:
+        is_large = F.col("size") > reader.split_rows
+        large, ids = bags.where(is_large).toArrow(), F.broadcast(bags.where(is_large).select("bag_id"))
+        large_rows = int(vector(large, "size").sum())
+        frame = members.join(ids, "bag_id", "left_semi")
+        frames.append(BlockFrame(frame, lambda batches: reader.pieces(batches, large), large_rows * reader.row_values))
+        if len(large) == release.manifest.bags:
+            return frames
+        bags, members, rows = bags.where(~is_large), members.join(ids, "bag_id", "left_anti"), rows - large_rows
+
+    both, shards = members.unionByName(bags, allowMissingColumns=True), max(4, -(-rows // reader.shard_rows))
+
+    def route(table: pa.Table) -> Ints:
+        return spread_bags(vector(table, "bag_id"), shards)
+
+    keyed = both.withColumns({"key": F.col("bag_id"), "tie": F.lit(0)})
+    packed = over_shards(keyed, route, shards, lambda _, table: pack_blocks(reader.whole_bags(table)), PACKED_SCHEMA)
+    return [*frames, BlockFrame(packed, _unpack_blocks, max(rows, 1) * reader.row_values)]
 
 
 def partition_count(values: int) -> int:

@@ -1,29 +1,37 @@
 """The releases of one fit, seen as a single data set with one encoding."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from aggspark.core.errors import AggsparkError
-from aggspark.features.matrix import Floats
-from aggspark.fitting.data.blocks import Blocks
-from aggspark.fitting.data.combining import Translation, common_encoding
-from aggspark.fitting.data.reading import BlockReader, centroid_frame, member_frames, row_frame
-from aggspark.fitting.data.spark_blocks import BlockFrame, open_blocks
-from aggspark.fitting.glm.problem import MAX_NEWTON_WIDTH
-from aggspark.fitting.glm.tuning import folds_for
-from aggspark.releases.release import Release
+from aggspark.features.matrix import Floats, Matrix
+from aggspark.features.translation import Translation
+from aggspark.fitting.data.blocks import Block, Blocks, LocalBlocks
+from aggspark.fitting.data.combining import common_encoding
+from aggspark.fitting.data.reading import BlockReader
+from aggspark.fitting.data.spark_blocks import BlockFrame, member_frames, open_blocks
+from aggspark.fitting.objective.families import Family
+from aggspark.fitting.objective.losses import OVERDISPERSION
+from aggspark.releases.contents import Contents
+
+LOCAL_VALUES = 8_000_000
+"""Up to this many stored values are fitted on the driver, where a pass costs no Spark job."""
+
+_SAMPLE_VALUES = 1 << 21
 
 
 class TrainingData:
     """Releases from oldest to newest. Each step of age multiplies a release's weight by `decay`."""
 
-    def __init__(self, releases: Sequence[Release], rows: DataFrame | None = None, decay: float = 1.0) -> None:
+    def __init__(self, releases: Sequence[Contents], rows: DataFrame | None = None, decay: float = 1.0) -> None:
         self.releases, self.rows = list(releases), rows
-        self.manifests = [release._facts for release in releases]
+        self.manifests = [release.manifest for release in releases]
         self.encoding = common_encoding(self.manifests)
         self.readers = [
             BlockReader(
@@ -34,12 +42,23 @@ class TrainingData:
             )
             for place, manifest in enumerate(self.manifests)
         ]
-        self.bag_frames = [release.bags for release in releases if release._facts.bags]
-        """Each release's bags. `fit` swaps in the corrected ones that `choose_method` may return."""
+        self.pass_bytes = 8 * (self.encoding.width + 1)
+        """About the size of the sums that one partition returns from a pass. A learner with larger ones says so."""
+
+    def __iter__(self) -> Iterator[tuple[Contents, BlockReader]]:
+        return zip(self.releases, self.readers, strict=True)
 
     @property
     def aggregates(self) -> set[str]:
         return {manifest.aggregate for manifest in self.manifests}
+
+    @property
+    def row_count(self) -> int:
+        return sum(manifest.rows for manifest in self.manifests)
+
+    @property
+    def bag_count(self) -> int:
+        return sum(manifest.bags for manifest in self.manifests)
 
     @property
     def largest_bag(self) -> int:
@@ -47,7 +66,7 @@ class TrainingData:
 
     @property
     def has_members(self) -> bool:
-        return all(release._has_rows(self.rows) for release in self.releases)
+        return all(release.has_rows(self.rows) for release in self.releases)
 
     @property
     def lacks_rows(self) -> bool:
@@ -60,7 +79,12 @@ class TrainingData:
 
     @property
     def has_split_bags(self) -> bool:
-        return any(m.largest_bag > r.split_rows for m, r in zip(self.manifests, self.readers, strict=True))
+        return any(release.manifest.largest_bag > reader.split_rows for release, reader in self)
+
+    @property
+    def fits_on_driver(self) -> bool:
+        """Whether all the members do."""
+        return sum(release.manifest.rows * reader.row_values for release, reader in self) <= LOCAL_VALUES
 
     @property
     def overlapping(self) -> bool:
@@ -69,16 +93,24 @@ class TrainingData:
 
     @property
     def noisy(self) -> bool:
-        return any(release._sums.get("max_noise", 0) > 0 for release in self.releases)
+        return any(release.statistics.get("max_noise", 0) > 0 for release in self.releases)
+
+    @property
+    def overdispersion(self) -> float:
+        return 0.0 if all(manifest.keys_are_features for manifest in self.manifests) else OVERDISPERSION
+
+    def swamped(self, family: Family) -> bool:
+        """Whether noise has put the mean label where no model of the family can follow."""
+        return self.noisy and not family.lowest < self.mean_label < family.highest
 
     def stores(self, name: str) -> bool:
-        return all(name in release._sums for release in self.releases)
+        return all(name in release.statistics for release in self.releases)
 
     def total(self, name: str) -> Floats:
         """A stored sum of [1, standardised row] or of its outer product, in the common encoding, over all releases."""
         parts = []
-        for release, reader in zip(self.releases, self.readers, strict=True):
-            to_common, stored = reader.translation.linear_map(), release._sums[name]
+        for release, reader in self:
+            to_common, stored = reader.translation.linear_map(), release.statistics[name]
             parts.append(
                 reader.weight * (to_common @ (to_common @ stored).T if stored.ndim == 2 else to_common @ stored)
             )
@@ -87,9 +119,19 @@ class TrainingData:
     @property
     def mean_label(self) -> float:
         """From the released totals, so noise may have put it out of range."""
-        labels, rows = np.array([label_total(release) for release in self.releases]).T
+        labels, rows = np.array([release.label_total() for release in self.releases]).T
         weights = np.array([reader.weight for reader in self.readers])
         return float(weights @ labels / (weights @ rows))
+
+    def sample(self, count: int) -> Matrix:
+        """Up to about `count` members in the input's units, from each release in proportion to its rows."""
+        share = min(count, _SAMPLE_VALUES // self.encoding.values_per_row) / self.row_count
+        parts = [
+            reader.translation.rows(release.sample_members(int(share * release.manifest.rows) + 16, self.rows))
+            for release, reader in self
+        ]
+        numeric, slots = np.vstack([part.numeric for part in parts]), np.vstack([part.slots for part in parts])
+        return Matrix(numeric, slots, self.encoding.levels)
 
     def centroids(self, once: bool = False, by_size: bool = False) -> AbstractContextManager[Blocks]:
         """One row a bag. With `by_size`, a sampled label counts for all its bag's rows."""
@@ -98,36 +140,33 @@ class TrainingData:
                 f"This method works from centroids, and {self.encoding.width:,} features are too many to have them. "
                 'Use method="bag", which needs a release with members.'
             )
-        readers = [replace(reader, sampled=False) if by_size else reader for reader in self.readers]
-        frames = [centroid_frame(*each) for each in zip(self.releases, self.bag_frames, readers, strict=True)]
-        return self._open(frames, once)
+        each = [(release, replace(reader, sampled=False) if by_size else reader) for release, reader in self]
+        if self.bag_count * self.readers[0].bag_values <= LOCAL_VALUES:
+            return _local(reader.centroid_blocks(_batches(r.collect_bags(centroids=True))) for r, reader in each)
+        frames = [BlockFrame(r.bags, reader.centroid_blocks, r.manifest.bags * reader.bag_values) for r, reader in each]
+        return open_blocks(frames, self.pass_bytes, once)
 
     def members(self) -> AbstractContextManager[Blocks]:
         """Every bag with its rows."""
-        each = zip(self.releases, self.bag_frames, self._members(), self.readers, strict=True)
-        return self._open([frame for parts in each for frame in member_frames(*parts)])
+        if self.fits_on_driver:
+            return _local(
+                reader.member_block(r.collect_members(self.rows), r.collect_bags()).cut() for r, reader in self
+            )
+        frames = [frame for r, reader in self for frame in member_frames(r, r.members(self.rows), reader)]
+        return open_blocks(frames, self.pass_bytes)
 
     def weighted_rows(self) -> AbstractContextManager[Blocks]:
         """One row a bag, without labels, weighted as in the mean operators."""
-        return self._open([row_frame(*each) for each in zip(self.releases, self._members(), self.readers, strict=True)])
-
-    def _members(self) -> list[DataFrame]:
-        return [release._encoded_members(self.rows) for release in self.releases]
-
-    def _open(self, frames: list[BlockFrame], once: bool = False) -> AbstractContextManager[Blocks]:
-        size = self.encoding.width + 1
-        # A pass returns a Hessian for each fold and one matrix more, or under L-BFGS three vectors.
-        hessians = folds_for(self.encoding.width)
-        matrices = hessians + 1 if once or size <= MAX_NEWTON_WIDTH + 1 else 0
-        return open_blocks(frames, 8 * size * (matrices * size + 3), once)
+        each = [(r, partial(reader.row_blocks, operator=r.manifest.operator), reader.row_values) for r, reader in self]
+        if self.fits_on_driver:
+            return _local(read(_batches(r.collect_members(self.rows))) for r, read, _ in each)
+        frames = [BlockFrame(r.members(self.rows).drop("bag_id"), read, r.manifest.rows * n) for r, read, n in each]
+        return open_blocks(frames, self.pass_bytes)
 
 
-def label_total(release: Release) -> tuple[float, float]:
-    """The released sum of the labels, and the rows that it is over."""
-    sums, rows = release._sums, release._facts.rows
-    if "operator" in sums:
-        return float(sums["operator"][0]), float(sums["sums"][0])
-    if "rados" in sums:
-        # A rado's first entry sums labels of ±1 over about half the rows.
-        return rows / 2 + float(sums["rados"][:, 0].mean()), rows
-    return float(sums["label_total"]), rows
+def _batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    return iter(table.to_batches())
+
+
+def _local(releases: Iterable[Iterable[Block]]) -> AbstractContextManager[Blocks]:
+    return nullcontext(LocalBlocks([block for blocks in releases for block in blocks]))

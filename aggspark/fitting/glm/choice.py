@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.fitting.data.training import TrainingData, label_total
+from aggspark.fitting.data.reading import Stretch
+from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.glm import attenuation
 from aggspark.fitting.glm.problem import Problem
 from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
@@ -17,8 +17,8 @@ _NEARLY_RANDOM = 1.1
 class Choice(NamedTuple):
     method: str
     reason: str
-    corrected: list[DataFrame] | None = None
-    """Each release's bags with the labels to fit instead, for bags that were sorted on noised labels."""
+    stretches: list[Stretch] | None = None
+    """How to correct each release's labels, for bags that were sorted on noised labels."""
 
 
 def choose_method(data: TrainingData, problem: Problem) -> Choice:
@@ -33,9 +33,9 @@ def choose_method(data: TrainingData, problem: Problem) -> Choice:
     if by_label and (data.has_members or (linear and data.stores("gram"))):
         if not any(manifest.row_noise_variance for manifest in data.manifests):
             return Choice("instance", "bags sorted on the label give each row nearly its own label")
-        if corrected := _stretched_bags(data, problem):
+        if stretches := _stretches(data, problem):
             reason = "the bags were sorted on noised labels, and their labels are stretched to allow for that"
-            return Choice("instance", reason, corrected)
+            return Choice("instance", reason, stretches)
         if aggregates == {"mean"}:
             return Choice("bag", "the bags were sorted on labels so noisy that they are nearly random")
     if not data.has_members and data.has_centroids and not (linear and aggregates == {"mean"}):
@@ -47,13 +47,13 @@ def choose_method(data: TrainingData, problem: Problem) -> Choice:
     return Choice("bag", "a bag's label estimates the mean prediction over its rows")
 
 
-def _stretched_bags(data: TrainingData, problem: Problem) -> list[DataFrame] | None:
-    """Each release's bags with the attenuation of their labels undone, unless the sorting did next to nothing."""
-    frames, kept = [], []
-    for release, bags in zip(data.releases, data.bag_frames, strict=True):
-        facts, (total, rows) = release._facts, label_total(release)
+def _stretches(data: TrainingData, problem: Problem) -> list[Stretch] | None:
+    """What undoes the attenuation of each release's labels, unless the sorting did next to nothing."""
+    stretches, kept = [], []
+    for release in data.releases:
+        facts, (total, rows) = release.manifest, release.label_total()
         mean, size, deviation = total / rows, rows / facts.bags, F.col("label") - total / rows
-        spread = bags.agg(F.avg(deviation * deviation - F.col("noise_variance"))).collect()[0][0]
+        spread = release.bags.agg(F.avg(deviation * deviation - F.col("noise_variance"))).collect()[0][0]
         sorting = facts.row_noise_variance, size, facts.privacy is not None and facts.privacy.mechanism == "laplace"
         if not facts.row_noise_variance:
             variance, slope = spread, 1.0
@@ -65,7 +65,6 @@ def _stretched_bags(data: TrainingData, problem: Problem) -> list[DataFrame] | N
             variance = attenuation.label_variance(spread, *sorting)
             slope = attenuation.slope(variance, *sorting)
         # As a stand-in for one row's label, a stretched label has this much more variance.
-        noise = F.col("noise_variance") / slope**2 + max(spread / slope**2 - variance, 0.0)
-        frames.append(bags.withColumns({"label": mean + deviation / slope, "noise_variance": noise}))
+        stretches.append(Stretch(mean, slope, max(spread / slope**2 - variance, 0.0)))
         kept.append(slope * size)
-    return frames if max(kept) >= _NEARLY_RANDOM else None
+    return stretches if max(kept) >= _NEARLY_RANDOM else None

@@ -8,9 +8,10 @@ import numpy as np
 from aggspark.core.sums import Sums, add_up
 from aggspark.features.matrix import Floats, grouping
 from aggspark.fitting.data.blocks import Block, Blocks
-from aggspark.fitting.glm.passes import GlmLoss, estimate_dispersion, few_bags, residual_sums
+from aggspark.fitting.glm.passes import GlmLoss, few_bags
 from aggspark.fitting.glm.problem import Problem, Solution
 from aggspark.fitting.glm.quadratic import Ridge
+from aggspark.fitting.objective.losses import estimate_dispersion, residual_sums
 
 MAX_PASSES = 300
 _TOLERANCE = 1e-5

@@ -7,14 +7,13 @@ import numpy as np
 
 from aggspark.fitting.data.blocks import Blocks
 from aggspark.fitting.glm.newton import TOLERANCE, newton
-from aggspark.fitting.glm.passes import GlmLoss, estimate_dispersion
+from aggspark.fitting.glm.passes import GlmLoss
 from aggspark.fitting.glm.path import fit_along_path
 from aggspark.fitting.glm.problem import Problem, Solution
 from aggspark.fitting.glm.quadratic import Ridge
 from aggspark.fitting.glm.tuning import choose_l2, fold_count
+from aggspark.fitting.objective.losses import OVERDISPERSION, estimate_dispersion
 
-OVERDISPERSION = 0.005
-"""A large bag's label misses any model by about 7% of a row's standard deviation: 0.03 at a base rate of 24%."""
 PREFERRED_L2 = 18.0
 """For the bag loss under a link: coefficients of about ±0.25, unless the bags clearly show larger ones.
 

@@ -8,10 +8,11 @@ import numpy as np
 from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
 from aggspark.fitting.data.blocks import Block, Blocks
-from aggspark.fitting.glm.passes import estimate_dispersion, fold_sums
+from aggspark.fitting.glm.passes import fold_sums
 from aggspark.fitting.glm.problem import Problem, Solution
 from aggspark.fitting.glm.quadratic import Quadratic, Ridge
 from aggspark.fitting.glm.tuning import choose_l2, fixed_l2, fold_count, l2_against_noise
+from aggspark.fitting.objective.losses import estimate_dispersion
 
 _UNEVEN = 0.1
 """Weights that are off by this coefficient of variation cost 1% in variance: past it they get a second pass."""

@@ -13,13 +13,14 @@ from scipy import linalg
 
 from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats, Matrix
-from aggspark.fitting.data.blocks import Bags, Block, Blocks
+from aggspark.fitting.data.blocks import Block, Blocks
 from aggspark.fitting.glm.lbfgs import Lbfgs
 from aggspark.fitting.glm.newton import TOLERANCE, Descent, newton
 from aggspark.fitting.glm.passes import label_free_loss
 from aggspark.fitting.glm.problem import GIVEN, TOO_WIDE, Problem, Solution
 from aggspark.fitting.glm.quadratic import Quadratic, Ridge
 from aggspark.fitting.glm.tuning import l2_grid
+from aggspark.fitting.objective.bags import Bags
 from aggspark.fitting.objective.families import Family
 
 _EVIDENCE = "chosen by marginal likelihood, from the operator and its known noise"

@@ -9,12 +9,13 @@ from aggspark.core.errors import AggsparkError
 from aggspark.fitting.data.blocks import LocalBlocks
 from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.glm.em import fit_em
-from aggspark.fitting.glm.iterative import OVERDISPERSION, fit_glm, with_bag_defaults
+from aggspark.fitting.glm.iterative import fit_glm, with_bag_defaults
 from aggspark.fitting.glm.least_squares import fit_linear, fit_linear_instances
 from aggspark.fitting.glm.mean_operator import Operator, fit_operator, rows_with_gram, variance_within
 from aggspark.fitting.glm.problem import MAX_NEWTON_WIDTH, Problem, Solution
 from aggspark.fitting.glm.proportions import methods as proportions
-from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, Options, RadoBoost
+from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
+from aggspark.fitting.learner import Options
 from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
 
 
@@ -37,7 +38,7 @@ def bag(data: TrainingData, problem: Problem) -> Solution:
     if data.has_centroids and (problem.family is GAUSSIAN or (data.largest_bag == 1 and not data.has_members)):
         return aggregate(data, problem)
     if problem.family is not GAUSSIAN and data.largest_bag > 1:
-        problem = with_bag_defaults(problem, _overdispersion(data))
+        problem = with_bag_defaults(problem, data.overdispersion)
     with data.members() as members:
         return fit_glm(problem, members)
 
@@ -51,7 +52,7 @@ def aggregate(data: TrainingData, problem: Problem) -> Solution:
             return fit_linear(problem, centroids)
     if not exact:
         reason = "under a link the aggregate loss is biased, as a centroid's prediction is not its bag's mean"
-        problem = replace(problem.without_errors(reason), overdispersion=_overdispersion(data))
+        problem = replace(problem.without_errors(reason), overdispersion=data.overdispersion)
     with data.centroids() as centroids:
         return fit_glm(problem, centroids)
 
@@ -109,10 +110,6 @@ METHODS: dict[str, Method] = {
     "invcal": Method(proportions.invcal, ("mean",), InvCal()),
     "radoboost": Method(proportions.radoboost, ("rados",), RadoBoost()),
 }
-
-
-def _overdispersion(data: TrainingData) -> float:
-    return 0.0 if all(facts.keys_are_features for facts in data.manifests) else OVERDISPERSION
 
 
 def _likely_variance(data: TrainingData, operator: Operator) -> float:

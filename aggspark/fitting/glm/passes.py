@@ -1,7 +1,7 @@
-"""The one loss behind the bag, aggregate and instance methods, and the passes that differentiate it.
+"""The passes that differentiate the bag loss by a linear model's coefficients.
 
-It compares each bag's label with the mean prediction over the bag's rows. The aggregate loss is the case of one
-row a bag, the centroid. The instance loss is the case where each row is a bag with its real bag's label.
+The aggregate loss is the case of one row a bag, the centroid. The instance loss is the case where each row is a bag
+with its real bag's label.
 """
 
 from collections.abc import Iterator
@@ -13,27 +13,20 @@ from scipy import sparse
 
 from aggspark.core.sums import Sums, add_up
 from aggspark.features.matrix import Floats, Matrix, grouping
-from aggspark.fitting.data.blocks import BLOCK_VALUES, Bags, Block, Blocks
+from aggspark.fitting.data.blocks import BLOCK_VALUES, Block, Blocks
 from aggspark.fitting.glm.quadratic import Quadratic
+from aggspark.fitting.objective.bags import Bags
 from aggspark.fitting.objective.families import Family
+from aggspark.fitting.objective.losses import BagLoss, residual_sums
 
 _PIECE = "piece of "
 
 
 @dataclass(frozen=True)
-class GlmLoss:
-    """A bag's label has the variance dispersion · (V(mean) + overdispersion · (count − 1)) / count + noise."""
+class GlmLoss(BagLoss):
+    """With `by_row`, each row is a bag of its own with its real bag's label."""
 
-    family: Family
-    dispersion: float = 1.0
-    overdispersion: float = 0.0
     by_row: bool = False
-
-    def terms(self, bags: Bags, mean: Floats) -> tuple[Floats, Floats]:
-        """Each bag's loss, and its precision: the loss's slope in the mean is precision · (mean − label)."""
-        extra = bags.count * bags.noise / self.dispersion + self.overdispersion * (bags.count - 1)
-        weight = bags.weight * bags.count
-        return weight * self.family.loss(bags.label, mean, extra), weight / (self.family.variance(mean) + extra)
 
     def quadratic(self, blocks: Blocks, theta: Floats, folds: int = 1, meat: bool = False) -> Quadratic:
         """The Gauss-Newton model at `theta`, from one pass. With `meat`, also the covariance of the gradient."""
@@ -153,27 +146,6 @@ def label_free_loss(family: Family, theta: Floats, curvature: bool, block: Block
         sums |= {"rows": weight.sum(), "first row": diagonal.copy(), "diagonal": diagonal}
         diagonal[1 : 1 + numeric.shape[1]] = variance @ numeric**2
     return sums
-
-
-def residual_sums(bags: Bags, precision: Floats, residual: Floats, variance: Floats) -> Sums:
-    """The weighted squared residuals, and the parts of them due to noise and to each unit of dispersion."""
-    return {
-        "bags": len(bags),
-        "squares": precision @ residual**2,
-        "noise squares": precision @ bags.noise,
-        "unit squares": precision @ (variance / bags.count),
-    }
-
-
-def estimate_dispersion(sums: Sums, freedom: float, squares: float | None = None) -> float:
-    """The dispersion that explains the squared residuals once the noise is taken out.
-
-    Where noise drowns it, the estimate is held at its own standard error, so it is never negative.
-    """
-    spare = max(float(sums["bags"]) - freedom, 1.0)
-    total = max(float(sums["squares"] if squares is None else squares), 0.0) * sums["bags"] / spare
-    noise = sums["noise squares"]
-    return float(max(total - noise, noise * np.sqrt(2 / spare), 1e-300) / sums["unit squares"])
 
 
 def fold_sums(rows: Matrix, bags: Bags, score: Floats, curvature: Floats, folds: int) -> tuple[Floats, Floats]:

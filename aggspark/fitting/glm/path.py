@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from aggspark.fitting.data.blocks import FOLDS, Blocks
+from aggspark.fitting.data.blocks import Blocks
 from aggspark.fitting.glm.lbfgs import Lbfgs
-from aggspark.fitting.glm.passes import GlmLoss, estimate_dispersion
+from aggspark.fitting.glm.passes import GlmLoss
 from aggspark.fitting.glm.problem import TOO_WIDE, Problem, Solution
 from aggspark.fitting.glm.tuning import fixed_l2
+from aggspark.fitting.objective.bags import FOLDS
+from aggspark.fitting.objective.losses import estimate_dispersion
 
 _HELD_OUT = 2
 """Folds kept back while l2 is chosen."""

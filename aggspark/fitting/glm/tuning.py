@@ -3,13 +3,11 @@
 import numpy as np
 
 from aggspark.features.matrix import Floats
-from aggspark.fitting.data.blocks import FOLDS
 from aggspark.fitting.glm.problem import GIVEN, Problem
 from aggspark.fitting.glm.quadratic import Quadratic, Ridge
+from aggspark.fitting.objective.bags import FOLDS, MIN_BAGS
 
 DEFAULT_L2 = 1.0
-MIN_BAGS = 50
-"""With fewer bags, held-out loss is too erratic to choose by."""
 MOST_SHRINKAGE = 0.1
 
 

@@ -66,8 +66,9 @@ def operator_of_rados(data: TrainingData, problem: Problem) -> Solution:
 
 def _rados(data: TrainingData) -> Floats:
     """Adding one rado from each release gives a rado of all their rows."""
-    each = zip(data.releases, data.readers, strict=True)
-    return np.sum([r.weight * (r.translation.linear_map() @ release._sums["rados"].T).T for release, r in each], axis=0)
+    return np.sum(
+        [r.weight * (r.translation.linear_map() @ release.statistics["rados"].T).T for release, r in data], axis=0
+    )
 
 
 def _require_binomial(method: str, problem: Problem) -> None:
@@ -79,4 +80,4 @@ def _require_binomial(method: str, problem: Problem) -> None:
 
 
 def _require_few(method: str, data: TrainingData) -> None:
-    require_few(method, sum(manifest.bags for manifest in data.manifests), data.encoding.width)
+    require_few(method, data.bag_count, data.encoding.width)

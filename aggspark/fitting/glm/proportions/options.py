@@ -1,22 +1,11 @@
 """Options that `fit` takes in place of a method's name."""
 
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from aggspark.core.errors import AggsparkError
-from aggspark.core.spec import Spec
-
-
-class Options(Spec):
-    """The settings of one method."""
-
-    method: ClassVar[str]
-
-    @property
-    def name(self) -> str:
-        """The method's name."""
-        return self.method
+from aggspark.fitting.learner import Options
 
 
 class LMM(Options):

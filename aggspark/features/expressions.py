@@ -1,0 +1,101 @@
+"""An encoding as Spark expressions.
+
+An encoded row is two arrays: `numeric`, in the input's units with null or NaN for a missing value, and `slots`, the
+indicator column of each categorical term (see `Matrix`).
+"""
+
+import json
+from collections.abc import Sequence
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from aggspark.core.errors import AggsparkError
+from aggspark.core.frames import SCALARS, TIMES, as_number, as_text, column, find, find_scalar
+from aggspark.features.encoding import JOINER, MISSING, CategoricalTerm, Encoding, NumericTerm
+
+_SEARCHED_LEVELS = 64  # Spark searches a literal array from its start, so longer lists are joined instead.
+
+
+def encode(df: DataFrame, encoding: Encoding, **extra: Column) -> DataFrame:
+    """The columns `numeric` and `slots`, and the `extra` expressions over `df` under their names."""
+    numeric = _numeric_array(df, encoding)
+    joined, slots = with_slots(df, encoding)
+    named = [value.alias(name) for name, value in extra.items()]
+    return joined.select(numeric.alias("numeric"), F.array(*slots).cast("array<int>").alias("slots"), *named)
+
+
+def _numeric_array(df: DataFrame, encoding: Encoding) -> Column:
+    values = [numeric_values(df, term) for term in encoding.numeric]
+    if all(term.length is None for term in encoding.numeric):
+        return F.array(*values).cast("array<double>")
+    return F.concat(*(v if term.length else F.array(v) for term, v in zip(encoding.numeric, values, strict=True)))
+
+
+def with_slots(df: DataFrame, encoding: Encoding) -> tuple[DataFrame, list[Column]]:
+    """Each term's indicator column, -1 for an unseen value, over `df` joined to any long category lists."""
+    if encoding.hash_size:
+        hashes = [F.xxhash64(F.lit(term.salt), term_text(df, term)) for term in encoding.categorical]
+        return df, [F.pmod(each, F.lit(encoding.hash_size)) for each in hashes]
+    joined, slots, first = df, [], 0
+    for term in encoding.categorical:
+        places = term.places
+        texts, numbers = list(places), [first + place for place in places.values()]
+        if len(texts) <= _SEARCHED_LEVELS:
+            position = F.array_position(constant_array(texts), term_text(df, term))
+            slots.append(constant_array([-1, *numbers], "int")[position.cast("int")])
+        else:
+            # Numbered by place, since `df` may already be joined to the lists of another encoding.
+            text, slot = (f"__aggspark_{part}_{len(joined.columns)}" for part in ("text", "slot"))
+            lookup = pa.table({text: texts, slot: numbers})
+            joined = joined.join(
+                F.broadcast(df.sparkSession.createDataFrame(lookup)), term_text(df, term) == F.col(text), "left"
+            )
+            slots.append(F.coalesce(F.col(slot), F.lit(-1)))
+        first += len(term.values)
+    return joined, slots
+
+
+def term_text(df: DataFrame, term: CategoricalTerm) -> Column:
+    parts = [F.coalesce(as_text(find_scalar(df, name, "Feature")), F.lit(MISSING)) for name in term.columns]
+    return parts[0] if len(parts) == 1 else F.concat_ws(JOINER, *parts)
+
+
+def constant_array(values: Sequence[str | int], dtype: str = "string") -> Column:
+    """One JSON literal reaches the JVM far faster than a literal for each value."""
+    return F.from_json(F.lit(json.dumps(list(values))), f"array<{dtype}>")
+
+
+def as_array(field: T.StructField) -> Column:
+    """An array or ML vector column as an array of doubles."""
+    value = column(field.name)
+    if field.dataType.simpleString() == "vector":
+        from pyspark.ml.functions import vector_to_array  # pyspark.ml is slow to import
+
+        return F.when(value.isNotNull(), vector_to_array(value))
+    if isinstance(field.dataType, T.ArrayType) and isinstance(
+        field.dataType.elementType, T.NumericType | T.BooleanType
+    ):
+        return value.cast("array<double>")
+    raise AggsparkError(
+        f'Feature column "{field.name}" has the type {field.dataType.simpleString():.60}. '
+        "Make it a number, text, an array of numbers or an ML vector, or leave it out."
+    )
+
+
+def numeric_values(df: DataFrame, term: NumericTerm) -> Column:
+    """The term's value or array of values."""
+    field = find(df, term.column, "Feature")
+    was_time, is_time = bool(term.unit), isinstance(field.dataType, TIMES)
+    if was_time and (is_time or isinstance(field.dataType, T.StringType | T.NullType)):
+        return as_number(field, term.dtype)
+    if isinstance(field.dataType, SCALARS) != (term.length is None) or was_time or (is_time and term.dtype != "void"):
+        raise AggsparkError(
+            f'Feature column "{term.column}" is {field.dataType.simpleString():.60} here, '
+            f"but was {term.dtype} when it was published. Convert it first."
+        )
+    if term.length is None:
+        return as_number(field)
+    return F.coalesce(as_array(field), F.array_repeat(F.lit(float("nan")), term.length))

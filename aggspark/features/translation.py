@@ -1,0 +1,162 @@
+"""One encoding for the rows of several, and the translation of rows from one encoding into another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from aggspark.core.arrow import Arrow, from_lists
+from aggspark.features.encoding import Encoding, NumericTerm
+from aggspark.features.matrix import Ints, Matrix
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Into the target's columns, in the input's units. The source must have every term of the target.
+
+    A category that the target lacks becomes unseen, and a number that the source never had becomes missing.
+    """
+
+    source: Encoding
+    target: Encoding
+
+    def rows(self, table: Arrow) -> Matrix:
+        matrix = self.source.raw_matrix(table)
+        if self.source is self.target:
+            return matrix
+        terms = _positions(*([term.salt for term in each.categorical] for each in (self.target, self.source)))
+        slots = np.append(self._level_positions, -1).astype(np.int32)[matrix.slots[:, terms]]
+        return Matrix(matrix.numeric[:, self._number_origins], slots, self.target.levels)
+
+    def filled_rows(self, table: Arrow) -> Matrix:
+        """With the numbers that the source's centroids and stored sums took for the missing ones."""
+        matrix = self.rows(table)
+        if np.isfinite(matrix.numeric).all():
+            return matrix
+        stand_ins = np.array(self.source.centre)
+        stand_ins[list(self.source.absent)] = np.nan
+        numeric = np.where(np.isfinite(matrix.numeric), matrix.numeric, stand_ins[self._number_origins])
+        return self.target.filled(Matrix(numeric, matrix.slots, matrix.levels))
+
+    def centroids(self, bags: Arrow) -> Matrix:
+        source, target = self.source, self.target
+        centroids = from_lists(bags, "centroid", source.width)
+        if source is target:
+            return Matrix.of_numbers(centroids)
+        moved, known = np.zeros((len(centroids), target.width)), self._level_positions >= 0
+        moved[:, : target.numbers] = centroids[:, self._number_origins]
+        moved[:, np.flatnonzero(np.isin(self._number_origins, source.absent))] = np.nan
+        moved[:, target.numbers + self._level_positions[known]] = centroids[:, source.numbers :][:, known]
+        return target.filled(Matrix.of_numbers(moved))
+
+    def linear_map(self) -> sparse.csr_array:
+        """T such that T z is the target's [1, standardised row], where z is the source's. It carries stored sums.
+
+        The target must have all the source's columns.
+        """
+        source, target, at = self.source, self.target, np.argsort(self._number_origins)
+        centre, scale = np.array(target.centre)[at], np.array(target.scale)[at]
+        scale[list(source.absent)] = np.inf
+        values = [
+            np.ones(1),
+            np.array(source.scale) / scale,
+            np.ones(source.levels),
+            (np.array(source.centre) - centre) / scale,
+        ]
+        rows = [np.zeros(1, np.int64), 1 + at, 1 + target.numbers + self._level_positions, 1 + at]
+        columns = [np.arange(source.width + 1), np.zeros(len(at), np.int64)]
+        entries = np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))
+        return sparse.csr_array(entries, shape=(target.width + 1, source.width + 1))
+
+    @cached_property
+    def _number_origins(self) -> Ints:
+        """For each of the target's numbers, its place among the source's."""
+        return _positions(_numbers(self.target), _numbers(self.source))
+
+    @cached_property
+    def _level_positions(self) -> Ints:
+        """For each of the source's levels, its place among the target's, or -1."""
+        if self.source.hash_size:
+            return np.arange(self.source.hash_size)
+        return _positions(_levels(self.source), _levels(self.target))
+
+
+def pooled(encodings: list[Encoding], counts: list[int]) -> Encoding:
+    """The last encoding's terms, with the categories of them all, scaled over the `counts` rows of each."""
+    last = encodings[-1]
+    if len(encodings) == 1:
+        return last
+    values: dict[str, set[str]] = {}
+    for term in (term for encoding in encodings for term in encoding.categorical):
+        values.setdefault(term.salt, set()).update(term.values)
+    terms = [term.model_copy(update={"values": tuple(sorted(values[term.salt]))}) for term in last.categorical]
+    typed = {term.column.lower(): term.dtype for encoding in encodings for term in _filled_terms(encoding)}
+    numeric = [term.model_copy(update={"dtype": typed.get(term.column.lower(), term.dtype)}) for term in last.numeric]
+
+    centres, scales, rows = np.zeros((3, len(encodings), last.numbers))
+    for index, (count, encoding) in enumerate(zip(counts, encodings, strict=True)):
+        at = _positions(_numbers(encoding), _numbers(last))
+        centres[index, at], scales[index, at] = encoding.centre, encoding.scale
+        rows[index, np.delete(at, encoding.absent)] = count
+    shares, anchor = rows / np.maximum(rows.sum(axis=0), 1), centres[rows.argmax(axis=0), np.arange(last.numbers)]
+    centre = anchor + (shares * (centres - anchor)).sum(axis=0)
+    # A scale of exactly 1 stands for a constant, but may also be that of a column that came standardised.
+    spreads = np.where((scales == 1) & (scales != 1).any(axis=0), 0, scales)
+    scale = np.sqrt((shares * (spreads**2 + (centres - centre) ** 2)).sum(axis=0))
+    return Encoding(
+        numeric=tuple(numeric),
+        categorical=tuple(terms),
+        hash_size=last.hash_size,
+        centre=tuple(centre.tolist()),
+        scale=tuple(np.where(scale > 0, scale, 1).tolist()),
+        absent=tuple(np.flatnonzero(~rows.any(axis=0)).tolist()),
+    )
+
+
+def shortcoming(release: Encoding, model: Encoding) -> str | None:
+    """What keeps a model from predicting a release's bags, as the end of a sentence about the release."""
+    found, wanted = term_names(release), term_names(model)
+    for kind, names in wanted.items():
+        if lacking := set(names) - set(found[kind]):
+            return f'lacks the {kind} feature "{min(lacking)}"'
+    if release.hash_size != model.hash_size or (model.hash_size and found["categorical"] != wanted["categorical"]):
+        return "hashes other features"
+    clash = unit_clash(release, model)
+    return clash and f"has other units than the model: {clash}"
+
+
+def unit_clash(first: Encoding, second: Encoding) -> str | None:
+    ours, theirs = ({t.column.lower(): t.unit or "numbers" for t in _filled_terms(each)} for each in (first, second))
+    clashes = (name for name in ours if ours[name] != theirs.get(name, ours[name]))
+    return next((f'"{name}" in {ours[name]} against "{name}" in {theirs[name]}' for name in clashes), None)
+
+
+def term_names(encoding: Encoding) -> dict[str, list[str]]:
+    return {
+        "numeric": sorted(t.column.lower() + (f"[{t.length}]" if t.length else "") for t in encoding.numeric),
+        "categorical": sorted(" × ".join(term.columns).lower() for term in encoding.categorical),
+    }
+
+
+def _numbers(encoding: Encoding) -> list[tuple[str, int]]:
+    return [(term.column.lower(), index) for term in encoding.numeric for index in range(term.length or 1)]
+
+
+def _levels(encoding: Encoding) -> list[tuple[str, str]]:
+    return [(term.salt, value) for term in encoding.categorical for value in term.values]
+
+
+def _positions(keys: list[Key], among: list[Key]) -> Ints:
+    position = {key: index for index, key in enumerate(among)}
+    return np.array([position.get(key, -1) for key in keys], np.int64)
+
+
+def _filled_terms(encoding: Encoding) -> list[NumericTerm]:
+    """The numeric terms that have values. The type of an empty column is an accident."""
+    numbers = _numbers(encoding)
+    empty = {numbers[index][0] for index in encoding.absent}
+    return [term for term in encoding.numeric if term.column.lower() not in empty]

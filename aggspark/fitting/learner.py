@@ -1,0 +1,66 @@
+"""What a learner is: it turns training data into a predictor. Each lives in a folder of its own."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from aggspark.core.spec import Spec
+from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.objective.families import Family
+from aggspark.models.predictor import Predictor
+
+
+class Options(Spec):
+    """The settings of one method."""
+
+    method: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        """The method's name."""
+        return self.method
+
+
+@dataclass(frozen=True)
+class Task:
+    """What `fit` was asked for, besides the learner."""
+
+    family: Family
+    method: str = "auto"
+    options: Options | None = None
+    l2: float | None = None
+    """None lets the learner choose."""
+    intercept: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    predictor: Predictor
+    method: str
+    reason: str = ""
+    """Why `method="auto"` chose the method."""
+    converged: bool = True
+    failure: str | None = None
+    """Why the model should not replace a sound one, with the remedy."""
+    doubts: tuple[str, ...] = ()
+    """Other things to warn of."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a job knows of a release before it spends privacy on it."""
+
+    aggregate: str
+    members: str
+    strategy: str | None
+    private: bool
+
+
+class Learner(Spec):
+    @abstractmethod
+    def check(self, task: Task, layout: Layout | None = None) -> None:
+        """Refuse a task that it cannot do, or cannot do from a release that is laid out so."""
+
+    @abstractmethod
+    def learn(self, data: TrainingData, task: Task) -> Outcome: ...

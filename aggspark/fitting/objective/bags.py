@@ -1,0 +1,45 @@
+"""The labelled side of some bags."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aggspark.features.matrix import Floats, Ints
+
+FOLDS = 10
+MIN_BAGS = 50
+"""With fewer bags, held-out loss is too erratic to choose by."""
+
+
+@dataclass(frozen=True)
+class Bags:
+    """One entry a bag."""
+
+    label: Floats
+    noise: Floats
+    """The variance of the noise on the label."""
+    count: Floats
+    """How many row labels the bag's label averages: its size, or 1 for a sampled label."""
+    weight: Floats
+    fold: Ints
+
+    @classmethod
+    def of(cls, ids: Ints, label: Any, count: Any = 1.0, noise: Any = 0.0, weight: Any = 1.0) -> "Bags":
+        """Bags whose folds are a hash of their ids. A single number stands for the same value in every bag."""
+        mixed = ids.astype(np.uint64)
+        for _ in range(2):
+            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+        fold = ((mixed >> np.uint64(33)) % np.uint64(FOLDS)).astype(np.int64)
+        label, noise, count, weight = (np.full(len(ids), value, float) for value in (label, noise, count, weight))
+        return cls(label, noise, count, weight, fold)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def columns(self) -> list[NDArray[Any]]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def take(self, which: NDArray[Any] | slice) -> "Bags":
+        return Bags(*(column[which] for column in self.columns()))

@@ -1,0 +1,55 @@
+"""The one loss behind every learner: it compares each bag's label with the mean prediction over the bag's rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggspark.core.sums import Sums
+from aggspark.features.matrix import Floats
+from aggspark.fitting.objective.bags import Bags
+from aggspark.fitting.objective.families import Family
+
+OVERDISPERSION = 0.005
+"""A large bag's label misses any model by about 7% of a row's standard deviation: 0.03 at a base rate of 24%."""
+
+
+@dataclass(frozen=True)
+class BagLoss:
+    """A bag's label has the variance dispersion · (V(mean) + overdispersion · (count − 1)) / count + noise."""
+
+    family: Family
+    dispersion: float = 1.0
+    overdispersion: float = 0.0
+
+    def terms(self, bags: Bags, mean: Floats) -> tuple[Floats, Floats]:
+        """Each bag's loss, and its precision: the loss's slope in the mean is precision · (mean − label)."""
+        loss = bags.weight * bags.count * self.family.loss(bags.label, mean, self._unexplained(bags))
+        return loss, self.precision(bags, self.family.variance(mean))
+
+    def precision(self, bags: Bags, variance: Floats) -> Floats:
+        """Each bag's weight times the dispersion over its label's variance, where its rows have this `variance`."""
+        return bags.weight * bags.count / (variance + self._unexplained(bags))
+
+    def _unexplained(self, bags: Bags) -> Floats:
+        return bags.count * bags.noise / self.dispersion + self.overdispersion * (bags.count - 1)
+
+
+def residual_sums(bags: Bags, precision: Floats, residual: Floats, variance: Floats) -> Sums:
+    """The weighted squared residuals, and the parts of them due to noise and to each unit of dispersion."""
+    return {
+        "bags": len(bags),
+        "squares": precision @ residual**2,
+        "noise squares": precision @ bags.noise,
+        "unit squares": precision @ (variance / bags.count),
+    }
+
+
+def estimate_dispersion(sums: Sums, freedom: float, squares: float | None = None) -> float:
+    """The dispersion that explains the squared residuals once the noise is taken out.
+
+    Where noise drowns it, the estimate is held at its own standard error, so it is never negative.
+    """
+    spare = max(float(sums["bags"]) - freedom, 1.0)
+    total = max(float(sums["squares"] if squares is None else squares), 0.0) * sums["bags"] / spare
+    noise = sums["noise squares"]
+    return float(max(total - noise, noise * np.sqrt(2 / spare), 1e-300) / sums["unit squares"])

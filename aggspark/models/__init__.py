@@ -1,0 +1,1 @@
+"""A fitted model: an encoding, a predictor and their provenance. Only the folder `spark` imports Spark."""

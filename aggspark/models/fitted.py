@@ -1,0 +1,74 @@
+"""All that a model is, and its stored form."""
+
+import hashlib
+import json
+from collections import defaultdict
+from typing import Any, Self
+
+from aggspark.core.stored import Stored
+from aggspark.features.columns import Label
+from aggspark.features.encoding import Encoding
+from aggspark.features.matrix import Floats, Matrix
+from aggspark.models.linear import Linear
+from aggspark.models.links import FamilyName, expected_label
+from aggspark.models.predictor import Predictor
+
+PREDICTORS: dict[str, type[Predictor]] = {kind.learner: kind for kind in (Linear,)}
+
+
+class Fitted(Stored):
+    encoding: Encoding
+    label: Label
+    family: FamilyName
+    predictor: Predictor
+    method: str
+    reason: str = ""
+    """Why `method="auto"` chose the method."""
+    converged: bool = True
+    releases: tuple[str, ...] = ()
+    rows: int = 0
+    bags: int = 0
+    private: bool | None = None
+    """Whether every release had aggspark's privacy. None if that was not recorded."""
+    sound: bool = True
+    """False if the fit failed, noise swamped it, or its bags could not identify it."""
+    notes: tuple[str, ...] = ()
+    """Among them, why there are no standard errors when there are none."""
+
+    def to_record(self) -> dict[str, Any]:
+        """Plain JSON values. The predictor's fields lie beside the others, where version 1 has them."""
+        own = self.model_dump(mode="json", exclude={"predictor"})
+        return {**own, "learner": self.predictor.learner, **json.loads(self.predictor.model_dump_json())}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        predictor = PREDICTORS[record.get("learner", Linear.learner)].model_validate(record)
+        fitted = cls.model_validate({**record, "predictor": predictor})
+        if not predictor.suits(fitted.encoding):
+            raise ValueError("The predictor does not suit the encoding.")
+        return fitted
+
+    def predict(self, rows: Matrix) -> Floats:
+        return expected_label(self.family, self.predictor.scores(self.encoding, rows))
+
+    def importances(self) -> dict[str, float]:
+        """Each column's share, largest first. A cross is shared equally by its columns."""
+        totals: dict[str, float] = defaultdict(float)
+        for names, value in zip(self.encoding.value_columns(), self.predictor.importance(self.encoding), strict=True):
+            for name in names:
+                totals[name] += float(value) / len(names)
+        whole = sum(totals.values()) or 1.0
+        return {name: totals[name] / whole for name in sorted(totals, key=totals.__getitem__, reverse=True)}
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.predictor.fingerprint()).hexdigest()
+
+    def describe(self) -> list[tuple[str, str]]:
+        source = f"{', '.join(self.releases)}: {self.rows:,} rows" + (f" in {self.bags:,} bags" if self.bags else "")
+        return [
+            ("predicts", f"{self.label.column} ({self.family})"),
+            ("method", self.method + (f": {self.reason}" if self.reason else "")),
+            ("fit", self.predictor.describe(self.converged)),
+            ("from", source),
+            *(("note", note) for note in self.notes),
+        ]

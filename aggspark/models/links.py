@@ -1,0 +1,19 @@
+"""From a predictor's score to the expected label."""
+
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from aggspark.features.matrix import Floats
+
+FamilyName = Literal["gaussian", "binomial", "poisson", "gamma"]
+
+LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log", "gamma": "log"}
+MAX_LOG_MEAN = 700.0  # exp() of more overflows a double.
+
+
+def expected_label(family: str, scores: Floats) -> Floats:
+    if LINKS[family] == "identity":
+        return scores
+    return special.expit(scores) if LINKS[family] == "logit" else np.exp(np.minimum(scores, MAX_LOG_MEAN))

@@ -1,0 +1,101 @@
+"""Models and estimators as one line of JSON, in the place where `pyspark.ml` pipelines look for a stage."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+from aggspark.core.errors import AggsparkError
+from aggspark.core.extras import NO_SPARK, has_spark
+from aggspark.core.files import replace_file
+from aggspark.core.locations import local_path
+from aggspark.core.stored import check_format
+
+FORMAT_VERSION = 1
+
+Kind = Literal["model", "estimator"]
+
+_CLASSES = {"model": "aggspark.Model", "estimator": "aggspark.BagEstimator"}
+_FILE = "part-00000.json"
+_MARK = '"class": "aggspark.'
+_CURRENT, _STAGED = "metadata", "staged"
+
+
+def write_stage(path: str, kind: Kind, content: dict[str, Any], overwrite: bool) -> None:
+    """Whenever this stops, a reader finds the whole of the old stage or of the new. Nothing else is deleted."""
+    # Pipelines want a sparkVersion, and make no use of it.
+    text = json.dumps({"class": _CLASSES[kind], "sparkVersion": "4.0.0", **content}, allow_nan=False)
+    if (folder := local_path(path)) is None:
+        _write_at_uri(path, text, overwrite)
+        return
+    target = _local_file(folder / _CURRENT)
+    if any(target.parent.glob("*")):
+        ours = target.exists() and (target.name == _FILE or _MARK.encode() in target.read_bytes())
+        _refuse_to_replace(path, ours, overwrite)
+    replace_file(target, text.encode(), scratch=folder)
+
+
+def _write_at_uri(uri: str, text: str, overwrite: bool) -> None:
+    """Spark cannot replace a file in one step, so the new stage waits beside the old while that is removed."""
+    remote = _remote()
+    current, staged = (remote.first_line(f"{uri}/{name}") for name in (_CURRENT, _STAGED))
+    for held in filter(None, (current, staged)):
+        _refuse_to_replace(uri, _MARK in held, overwrite)
+    if current:
+        remote.replace_lines(f"{uri}/{_STAGED}", [text])
+    remote.replace_lines(f"{uri}/{_CURRENT}", [text])
+    if current or staged:
+        remote.replace_lines(f"{uri}/{_STAGED}", [])
+
+
+def _stored_text(path: str) -> str | bytes | None:
+    folder = local_path(path)
+    # A save that is under way may empty either folder between two looks.
+    for name in (_CURRENT, _STAGED, _CURRENT):
+        with suppress(OSError):
+            if text := _local_file(folder / name).read_bytes() if folder else _remote().first_line(f"{path}/{name}"):
+                return text
+    return None
+
+
+def _remote() -> ModuleType:
+    if not has_spark():
+        raise AggsparkError(f"Copy the model's folder to a local disk. A model at a URI {NO_SPARK}")
+    from aggspark.models.spark import remote
+
+    return remote
+
+
+def _local_file(folder: Path) -> Path:
+    """A copy of a stage that was saved at a URI has the file name that Spark gave it."""
+    return max(folder.glob("part-*"), default=folder / _FILE)
+
+
+def _refuse_to_replace(path: str, ours: bool, overwrite: bool) -> None:
+    if not ours:
+        raise AggsparkError(f'"{path}" holds something other than an aggspark model. Choose another path.')
+    if not overwrite:
+        raise AggsparkError(f'"{path}" already holds a model. Choose another path, or use write().overwrite().')
+
+
+def read_stage(path: str, kind: Kind) -> dict[str, Any]:
+    if (text := _stored_text(path)) is None:
+        raise AggsparkError(f'There is no {kind} at "{path}". Check the path, or fit and save one first.')
+    try:
+        stored = json.loads(text)
+    except ValueError:
+        raise damaged(kind, path) from None
+    if not isinstance(stored, dict) or not {"uid", "paramMap"} <= stored.keys():
+        raise damaged(kind, path)
+    other = _CLASSES["estimator" if kind == "model" else "model"]
+    if (found := str(stored.get("class"))) == other or not found.startswith("aggspark."):
+        raise AggsparkError(
+            f'"{path}" holds no aggspark {kind}, but an object of the class {found:.80}. Load it as that.'
+        )
+    check_format(f'The {kind} at "{path}"', stored.get("format_version"), FORMAT_VERSION)
+    return stored
+
+
+def damaged(kind: str, path: str) -> AggsparkError:
+    return AggsparkError(f'The {kind} at "{path}" is damaged. Restore it from a backup, or make it again.')
