@@ -29,6 +29,7 @@ _HOMES = {
     "LMM": "fitting.glm.proportions.options",
     "InvCal": "fitting.glm.proportions.options",
     "RadoBoost": "fitting.glm.proportions.options",
+    "Trees": "fitting.trees.learner",
     "Budget": "privacy.terms",
     "Privacy": "privacy.terms",
     "import_aggregates": "releases.imports",
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from aggspark.fitting.estimator import BagEstimator
     from aggspark.fitting.fit import fit
     from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
+    from aggspark.fitting.trees.learner import Trees
     from aggspark.models.model import Model
     from aggspark.privacy.terms import Budget, Privacy
     from aggspark.releases.imports import import_aggregates
@@ -100,6 +102,7 @@ __all__ = [
     "Report",
     "SortedBags",
     "Store",
+    "Trees",
     "assign_bags",
     "evaluate",
     "fit",

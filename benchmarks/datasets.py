@@ -1,6 +1,6 @@
 """The public data sets of the benchmarks, read from the folder that AGGSPARK_DATA names.
 
-Each is from the UCI Machine Learning Repository, under CC BY 4.0. Give its `credit` wherever a result is shown.
+docs/accuracy.md lists their licences. Give a data set's `credit` wherever a result is shown.
 """
 
 import os
@@ -57,7 +57,7 @@ class Dataset:
 def data_path(name: str) -> Path:
     path = Path(os.environ.get("AGGSPARK_DATA", "data"), name)
     if not path.exists():
-        raise SystemExit(f"{path} is missing. Set AGGSPARK_DATA to the folder that holds the UCI files.")
+        raise SystemExit(f"{path} is missing. Set AGGSPARK_DATA to the folder that holds the data files.")
     return path
 
 
@@ -97,6 +97,19 @@ def census() -> Dataset:
     frame["income"] = (frame["income"] == "50000+.").astype(int)
     credit = "US Census Bureau, donated by T. Lane and R. Kohavi, Census-Income (KDD) (UCI)"
     return Dataset("census", frame, "income", "binomial", (0, 1), credit)
+
+
+def flights(label: str = "late15") -> Dataset:
+    frame = pd.read_parquet(data_path("nycflights13.parquet"))
+    others = {"late15", "late120", "minutes_late", "id", "flight", "tailnum"} - {label}
+    credit = "H. Wickham, the R package nycflights13, from the US Bureau of Transportation Statistics"
+    return Dataset("flights", frame.drop(columns=list(others)), label, "binomial", (0, 1), credit)
+
+
+def claims() -> Dataset:
+    frame = pd.read_parquet(data_path("fremtpl2.parquet")).drop(columns=["ClaimNb", "ClaimAmount", "IDpol"])
+    credit = "C. Dutang and A. Charpentier, the R package CASdatasets, freMTPL2freq and freMTPL2sev"
+    return Dataset("claims", frame, "has_claim", "binomial", (0, 1), credit)
 
 
 def shoppers() -> Dataset:

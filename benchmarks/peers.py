@@ -55,3 +55,41 @@ def linear_on_responses(data: Dataset, train: pd.DataFrame, test: pd.DataFrame, 
     checked = (x[checking], debiased[checking], 0.0)
     theta = solve(slice(None), min((3, 10, 30, 100, 300, 1000), key=lambda l2: loss(solve(fitting, l2), *checked)[0]))
     return special.expit(theta[0] + encoder.transform(test) @ theta[1:])
+
+
+def lightgbm_on(data: Dataset, train: pd.DataFrame, test: pd.DataFrame, epsilon: float | None = None) -> np.ndarray:
+    """LightGBM on the raw labels, or with `epsilon` on randomized responses, under their exact likelihood.
+
+    Rounds are chosen on a fifth of the training rows, and it is then refitted on them all.
+    """
+    import lightgbm
+
+    kinds = {name: pd.CategoricalDtype(train[name].unique()) for name in data.categorical}
+    x, held_out = (frame[data.features].astype(kinds) for frame in (train, test))
+    y, chance = train[data.label].to_numpy(float), 0.0
+    settings = {"objective": "binary", "learning_rate": 0.05, "verbose": -1, "metric": "None"}
+    if epsilon:
+        y, chance = flipped(y, epsilon, np.random.default_rng())
+
+        def objective(scores: np.ndarray, rows: lightgbm.Dataset) -> tuple[np.ndarray, np.ndarray]:
+            p = special.expit(scores)
+            response, slope = chance + (1 - 2 * chance) * p, (1 - 2 * chance) * p * (1 - p)
+            pull = slope / (response * (1 - response))
+            return pull * (response - rows.get_label()), pull * slope
+
+        settings |= {"objective": objective, "lambda_l2": 50, "feature_fraction_bynode": 0.5, "learning_rate": 0.1}
+    base = special.logit(np.clip((y.mean() - chance) / (1 - 2 * chance), 1e-4, 1 - 1e-4))
+
+    def loss(predictions: np.ndarray, rows: lightgbm.Dataset) -> tuple[str, float, bool]:
+        response = chance + (1 - 2 * chance) * (special.expit(predictions) if epsilon else predictions)
+        return "loss", -np.log(np.where(rows.get_label(), response, 1 - response)).mean(), False
+
+    def dataset(part: slice) -> lightgbm.Dataset:
+        return lightgbm.Dataset(x[part], y[part], init_score=np.full(len(y[part]), base))
+
+    fifth, stop = len(y) // 5, lightgbm.early_stopping(50, verbose=False)
+    trial = lightgbm.train(
+        settings, dataset(slice(fifth, None)), 2000, [dataset(slice(fifth))], feval=loss, callbacks=[stop]
+    )
+    model = lightgbm.train(settings, dataset(slice(None)), trial.best_iteration)
+    return special.expit(base + model.predict(held_out, raw_score=True))

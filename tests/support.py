@@ -50,6 +50,16 @@ def linear_table(rows, seed=0):
     )
 
 
+def curved_table(rows, seed=0):
+    """A `signal` that needs an interaction, a curve and to know when `b` is null, and a 0/1 label `bought`."""
+    rng = np.random.default_rng(seed)
+    a, b, idle = rng.normal(size=(3, rows))
+    colour, gone = rng.choice(["red", "green", "blue"], rows), rng.random(rows) < 0.15
+    signal = np.where(colour == "red", 1.5, -1) * np.tanh(2 * a) + np.where(gone, -1.5, 1 - np.abs(b)) - 0.5
+    columns = {"id": np.arange(rows), "a": a, "b": np.where(gone, np.nan, b), "idle": idle, "colour": colour}
+    return pd.DataFrame({**columns, "signal": signal, "bought": 1 * (rng.random(rows) < 1 / (1 + np.exp(-signal)))})
+
+
 def in_pieces(block, most):
     """The block, with each bag of more than `most` rows in pieces, as a fit on Spark would meet it."""
     bags = [block.slice(index, index + 1) for index in range(len(block.bags))]

@@ -6,8 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+
+from aggspark.analysis.effects import Effect
+from aggspark.models.predictor import LearningCurve
 
 BLUE, ORANGE, GREEN, GREY = "#1f6fb2", "#d9730d", "#1b8a6b", "#667085"
 STRATEGIES = {
@@ -101,6 +105,49 @@ def agreement_figure(bags: pd.DataFrame) -> Figure:
         axes.plot(*means.T, "D", color=ORANGE, markersize=6, mec="white", label="mean of a tenth of the bags")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
+
+
+def learning_figure(curve: LearningCurve) -> Figure:
+    figure = Figure(figsize=(7.6, 3.2), layout="constrained")
+    axes = tidy(figure.subplots(), "Rounds", "Error, as a share of the constant's")
+    axes.plot(curve.rounds, curve.training, color=GREY, label="training labels")
+    axes.plot(curve.rounds, curve.held_out, color=BLUE, label="held-out labels")
+    if curve.chosen:
+        axes.axvline(curve.chosen, color=ORANGE, linestyle="--", label=f"{curve.chosen:,} rounds")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def effects_figure(effects: list[Effect]) -> Figure:
+    lines = -(-len(effects) // 2)
+    figure = Figure(figsize=(7.6, 2.3 * lines), layout="constrained")
+    for place, effect in enumerate(effects, 1):
+        axes = figure.add_subplot(lines, 2, place)
+        if isinstance(effect.values, list):
+            order, places = np.argsort(effect.predictions), np.arange(len(effect.values))
+            tidy(axes, "Mean prediction").plot(effect.predictions[order], places, "o", color=BLUE)
+            axes.set_yticks(places, [_shortened(effect.values[i], 18) for i in order], parse_math=False)
+            axes.set_ylim(-0.6, len(places) - 0.4)
+            axes.xaxis.set_major_locator(MaxNLocator(4))
+        else:
+            tidy(axes, "", "Mean prediction").plot(_on_axis(effect), effect.predictions, ".-", color=BLUE)
+            if effect.unit:
+                axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+            else:
+                axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.set_title(_shortened(effect.name, 32), loc="left", fontsize=11, parse_math=False)
+    return figure
+
+
+def _on_axis(effect: Effect) -> np.ndarray:
+    values = np.asarray(effect.values)
+    return (values * (86_400 if effect.unit == "days" else 1)).astype("datetime64[s]") if effect.unit else values
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def as_svg(figure: Figure) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
 
-from aggspark.analysis.report_data import bag_sizes, sampled_bags
+from aggspark.analysis.report_data import bag_sizes, sampled_bags, sampled_effects
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
 from aggspark.models.model import Model, fitted_of
@@ -19,6 +19,7 @@ from aggspark.releases.release import Release, contents_of
 from aggspark.releases.store import Store, tables_of
 
 MAX_COEFFICIENTS = 40
+MAX_COLUMNS = 20
 MAX_SCOPES = 12
 
 _Z = 1.959964
@@ -57,8 +58,12 @@ def render_report(store: Store, release: Release, model: Model, rows: DataFrame 
     environment.filters |= {"whole": "{:,}".format, "short": "{:.3g}".format, "percent": "{:.1%}".format}
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text("utf-8"))
     table = fitted.predictor.coefficient_table(fitted.encoding)
+    curve, effects = fitted.predictor.learning_curve(), [] if table else sampled_effects(contents, fitted, rows)
     return template.render(
         page,
+        importances=[each for each in model.importances.items() if each[1] > 0][:MAX_COLUMNS],
+        learning=curve and charts.as_svg(charts.learning_figure(curve)),
+        effects=effects and charts.as_svg(charts.effects_figure(effects)),
         facts=facts,
         fitted=fitted,
         release_facts=[fact for fact in contents.describe() if fact[0] != "privacy"],

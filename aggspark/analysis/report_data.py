@@ -5,7 +5,9 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from aggspark.analysis.effects import SAMPLE_ROWS, Effect, strongest_effects
 from aggspark.analysis.evaluation import bag_predictions, obstacle
+from aggspark.features.translation import Translation
 from aggspark.models.fitted import Fitted
 from aggspark.releases.contents import Contents
 
@@ -27,6 +29,13 @@ def bag_sizes(release: Contents) -> pd.DataFrame:
     ranges = zip(lows.tolist(), highs.tolist(), strict=True)
     counts = release.bags.agg(*(F.count_if(F.col("size").between(low, high)) for low, high in ranges)).collect()[0]
     return pd.DataFrame({"low": lows, "high": highs, "bags": list(counts)})
+
+
+def sampled_effects(release: Contents, fitted: Fitted, rows: DataFrame | None) -> list[Effect]:
+    if not release.has_rows(rows) or obstacle(fitted, release, rows):
+        return []
+    members = release.sample_members(SAMPLE_ROWS, rows)
+    return strongest_effects(fitted, Translation(release.manifest.encoding, fitted.encoding).rows(members))
 
 
 def sampled_bags(release: Contents, fitted: Fitted, rows: DataFrame | None) -> tuple[pd.DataFrame | None, str]:

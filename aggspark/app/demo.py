@@ -51,25 +51,38 @@ def run_demo(spark: SparkSession, folder: str) -> list[str]:
         bagging={"strategy": "kmeans", "min_size": 25},
         privacy={"epsilon": 1.0},
         release={"store": str(out / "store"), "name": "demo"},
-        model={"family": "binomial", "path": str(out / "model")},
+        model={"family": "binomial", "learner": "trees", "path": str(out / "model"), "onnx": str(out / "model.onnx")},
         evaluate={"where": "day = '2026-12-24'"},
         report={"path": str(out / "report.html")},
     )
     steps = Steps(spark, job)
     steps.run()
     log.info("Fitting the raw labels, for comparison")
-    rows = [("", "log loss", "AUC")]
-    for name, metrics in (("private bags of 25, ε = 1", steps.metrics), ("raw labels", _raw_label_metrics(clicks))):
-        rows.append((name, f"{metrics['log_loss']:.4f}", f"{metrics['auc']:.4f}"))
-    comparison = "\n".join(f"  {name:<28}{loss:>9}{auc:>9}" for name, loss, auc in rows)
-    return [*steps.summary, f"Error on a held-out day (the clicks are generated, not real)\n{comparison}"]
+    held_out = clicks.day == "2026-12-24"
+    train, test = clicks[~held_out], clicks[held_out]
+    predictions = {
+        "a constant": np.full(len(test), train.converted.mean()),
+        "trees on private bags, ε = 1": steps.model.predict(test),
+        "trees on the raw labels": _from_raw_labels(train, test),
+    }
+    title = "Error on a held-out day (the clicks are generated, not real)"
+    return [*steps.summary, "\n".join([title, *_comparison(predictions, test.converted)])]
 
 
-def _raw_label_metrics(clicks: pd.DataFrame) -> dict[str, float]:
-    from sklearn.linear_model import LogisticRegression  # scikit-learn is slow to import
+def _from_raw_labels(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
+    from sklearn.ensemble import HistGradientBoostingClassifier  # scikit-learn is slow to import
+
+    model = HistGradientBoostingClassifier(categorical_features=CATEGORICAL, random_state=0)
+    return model.fit(train[NUMERIC + CATEGORICAL], train.converted).predict_proba(test[NUMERIC + CATEGORICAL])[:, 1]
+
+
+def _comparison(predictions: dict[str, np.ndarray], truth: pd.Series) -> list[str]:
+    """The first predictions keep none of the lift, and the last all of it."""
     from sklearn.metrics import log_loss, roc_auc_score
 
-    features, held_out = pd.get_dummies(clicks[NUMERIC + CATEGORICAL]), clicks.day == "2026-12-24"
-    model = LogisticRegression(solver="newton-cholesky").fit(features[~held_out], clicks.converted[~held_out])
-    truth, predicted = clicks.converted[held_out], model.predict_proba(features[held_out])[:, 1]
-    return {"log_loss": log_loss(truth, predicted), "auc": roc_auc_score(truth, predicted)}
+    losses = [log_loss(truth, each) for each in predictions.values()]
+    lines = [f"  {'':<30}{'log loss':>9}{'AUC':>9}{'lift kept':>11}"]
+    for (name, each), loss in zip(predictions.items(), losses, strict=True):
+        kept = (losses[0] - loss) / (losses[0] - losses[-1])
+        lines.append(f"  {name:<30}{loss:>9.4f}{roc_auc_score(truth, each):>9.4f}{kept:>11.0%}")
+    return lines

@@ -14,6 +14,9 @@ from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.spec import Columns, Spec
 from aggspark.features.columns import Features, Label
+from aggspark.fitting.checks import look_up
+from aggspark.fitting.fit import LEARNERS
+from aggspark.fitting.learner import Learner
 from aggspark.models.model import Model
 from aggspark.privacy.terms import Budget, Privacy
 
@@ -96,6 +99,20 @@ class ModelSection(Section):
     releases: Columns = ()
     last: int | None = Field(default=None, ge=1)
     decay: float = 1.0
+    learner: str = "linear"
+    depth: int | None = None
+    rounds: int | None = None
+    learning_rate: float | None = None
+    workers: int | None = None
+    onnx: str | None = None
+    """Where to write the model as an ONNX file too."""
+
+    def chosen_learner(self) -> Learner:
+        kind = look_up("learner", self.learner, LEARNERS)
+        settings = self.model_dump(include={"depth", "rounds", "learning_rate", "workers"}, exclude_none=True)
+        for key in sorted(settings.keys() - kind.model_fields.keys()):
+            raise AggsparkError(f'[model] has {key}, which the {self.learner} learner lacks. Add learner = "trees".')
+        return kind(**settings)
 
     @model_validator(mode="after")
     def _one_choice(self) -> Self:

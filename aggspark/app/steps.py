@@ -16,6 +16,7 @@ from aggspark.analysis.report import render_report
 from aggspark.app.inputs import open_input
 from aggspark.app.job import Evaluate, Job, ReportSection
 from aggspark.app.job_inputs import JobInputs, needed
+from aggspark.app.serving import check_paths, put_in_service
 from aggspark.app.tracking import log_to_mlflow, select_experiment
 from aggspark.app.window import Window
 from aggspark.core.display import facts_text
@@ -48,7 +49,10 @@ class Steps:
         job = self.job
         # A release cannot be taken back, so what is wrong with the later steps should show first.
         spec = job.model
-        learner, task = checked_task("linear", spec.family, spec.method, spec.l2, spec.intercept, spec.decay)
+        learner, task = checked_task(
+            spec.chosen_learner(), spec.family, spec.method, spec.l2, spec.intercept, spec.decay
+        )
+        check_paths(spec)
         if job.label and not job.reports and not spec.releases:
             strategy, private = (job.bagging or {}).get("strategy"), isinstance(job.privacy, Privacy)
             learner.check(task, Layout(job.release.aggregate, job.release.members, strategy, private))
@@ -221,18 +225,16 @@ class Steps:
         return Model.load(needed(self.job.model.path, "model.path"))
 
     def _fit(self) -> None:
-        spec = self.job.model
+        spec, learner = self.job.model, self.job.model.chosen_learner()
+        check_paths(spec)
         window = Window(self.store, self.job.release.name, spec.last) if spec.last else None
         releases = window.releases if window else [self.store.open(name) for name in spec.releases] or [self.release]
         log.info("Fitting")
         rows = self.inputs.members_of(releases)
-        self.model = fit(releases, spec.family, spec.method, spec.l2, spec.intercept, rows=rows, decay=spec.decay)
+        self.model = fit(releases, spec.family, spec.method, spec.l2, spec.intercept, rows, spec.decay, learner)
         self.summary.append(self.model.summary())
-        if spec.path and window and not window.should_save(self.model, spec.path):
-            self.summary.append(f"  The model is not saved, since {spec.path} holds one of later releases")
-        elif spec.path:
-            self.model.save(spec.path)
-            self.summary.append(f"  The model is saved at {spec.path}")
+        if said := put_in_service(self.model, spec, window.later if window else ()):
+            self.summary.append("\n".join(f"  {line}" for line in said))
 
     def _track(self) -> None:
         if self.job.mlflow:

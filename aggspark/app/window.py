@@ -1,4 +1,4 @@
-"""The releases that `model.last` stands for, and whether their model may replace the one that is being served."""
+"""The releases that `model.last` stands for."""
 
 import re
 import warnings
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.fitting.data.combining import disagreement
-from aggspark.models.model import Model, fitted_of
 from aggspark.releases.release import Release, contents_of
 from aggspark.releases.store import Store, tables_of
 
@@ -26,7 +25,8 @@ class Window:
             raise AggsparkError(f"{tables_of(store).address} holds no release. Publish one first.")
         newest = store.open(name or names[-1])
         end = names.index(newest.name)
-        self._later = set(names[end + 1 :])
+        self.later = set(names[end + 1 :])
+        """The names of the releases after it."""
         self.releases: list[Release] = []
         for release in map(store.open, names[max(0, end + 1 - last) : end]):
             if difference := disagreement(contents_of(release).manifest, contents_of(newest).manifest):
@@ -34,18 +34,3 @@ class Window:
             else:
                 self.releases.append(release)
         self.releases.append(newest)
-
-    def should_save(self, model: Model, path: str) -> bool:
-        """False if `path` holds the model of a later window. Raises rather than put an unsound over a sound one."""
-        try:
-            saved = fitted_of(Model.load(path))
-        except AggsparkError:
-            return True
-        if self._later.intersection(saved.releases):
-            return False
-        if saved.sound and not fitted_of(model).sound:
-            raise AggsparkError(
-                f'The new model is unreliable, as the warning says, so the one at "{path}" is kept. '
-                "Follow that warning, or choose another model.path."
-            )
-        return True

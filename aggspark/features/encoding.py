@@ -50,10 +50,13 @@ class CategoricalTerm(Stored):
         """Each value's place in `values`, under both ways of writing its accents (see `composed`)."""
         return _places(self.values)
 
+    def parts(self, value: str) -> list[str]:
+        """A value as people read it, one text for each column."""
+        return value.replace(MISSING, "(missing)").split(JOINER, len(self.columns) - 1)
+
     def names(self) -> Iterator[str]:
         for value in self.values:
-            parts = value.replace(MISSING, "(missing)").split(JOINER, len(self.columns) - 1)
-            yield " × ".join(f"{name}={part}" for name, part in zip(self.columns, parts, strict=True))
+            yield " × ".join(f"{name}={part}" for name, part in zip(self.columns, self.parts(value), strict=True))
 
 
 class Encoding(Stored):

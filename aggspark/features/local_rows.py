@@ -73,6 +73,11 @@ def column_texts(rows: LocalRows, name: str, dtype: str) -> tuple[Ints, list[str
         which, values = pd.factorize(_column(rows, name), use_na_sentinel=False)
     except TypeError:
         raise AggsparkError(f'Feature column "{name}" holds lists or structs. Make it a number or text.') from None
+    if dtype == "bigint" and values.dtype.kind == "f" and (abs(values.dropna()) >= 2**53).any():
+        raise AggsparkError(
+            f'Feature column "{name}" holds long ids as floats, which have lost their last digits. '
+            "Pass Arrow rows, or read the column as Int64 or as text."
+        )
     return which, [_text(value, dtype) for value in values]
 
 

@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from aggspark.features.columns import Features
 from aggspark.features.selection import choose_features
 from aggspark.fitting.fit import fit
+from aggspark.fitting.trees.learner import Trees
 from aggspark.models.model import Model
 from aggspark.models.spark.stage import StageReader, StageWriter
 from aggspark.models.storage import read_stage, write_stage
@@ -20,6 +21,11 @@ from aggspark.releases.unstored import release_of_rows
 
 def _param(name: str, doc: str, converter: Any = None) -> Param:
     return Param(Params._dummy(), name, doc, converter)
+
+
+def _learner(value: object) -> object:
+    """A saved estimator holds the settings of `Trees`."""
+    return Trees(**value) if isinstance(value, dict) else value
 
 
 class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLReadable["BagEstimator"]):
@@ -37,6 +43,7 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
     method = _param("method", "as in fit, by name", TypeConverters.toString)
     l2 = _param("l2", "as in fit")
     intercept = _param("intercept", "as in fit", TypeConverters.toBoolean)
+    learner = _param("learner", "as in fit", _learner)
 
     def __init__(
         self,
@@ -52,6 +59,7 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
         method: str = "auto",
         l2: float | str = "auto",
         intercept: bool = True,
+        learner: str | Trees = "linear",
     ) -> None:
         settings = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__()
@@ -63,7 +71,7 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
         features = Features(numeric=features.numeric, categorical=features.categorical, hash_size=get["hashSize"])
         columns = get["bagCol"], get["labelCol"], get["noiseVarianceCol"]
         with release_of_rows(dataset, features, guessed, *columns, get["aggregate"]) as release:
-            model = fit(release, family=get["family"], method=get["method"], l2=get["l2"], intercept=get["intercept"])
+            model = fit(release, **{name: get[name] for name in ("family", "method", "l2", "intercept", "learner")})
         return model.setPredictionCol(self.getPredictionCol())
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -82,7 +90,12 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
         return StageReader(cls.load)
 
     def _store(self, path: str, overwrite: bool) -> None:
-        write_stage(path, "estimator", {"uid": self.uid, "paramMap": self._settings(), "format_version": 1}, overwrite)
+        settings = self._settings()
+        # Version 1 knows no learner, and reads a linear estimator rightly if it names none.
+        if (learner := settings.pop("learner")) != "linear":
+            settings["learner"] = learner.model_dump() if isinstance(learner, Trees) else learner
+        version = 2 if "learner" in settings else 1
+        write_stage(path, "estimator", {"uid": self.uid, "paramMap": settings, "format_version": version}, overwrite)
 
     def _settings(self) -> dict[str, Any]:
         return {param.name: value for param, value in self.extractParamMap().items()}

@@ -14,11 +14,12 @@ from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.glm.learner import Glm
 from aggspark.fitting.learner import Layout, Learner, Options, Task
 from aggspark.fitting.objective.families import FAMILIES
+from aggspark.fitting.trees.learner import Trees
 from aggspark.models.fitted import Fitted
 from aggspark.models.model import Model
 from aggspark.releases.release import Release
 
-LEARNERS: dict[str, type[Learner]] = {"linear": Glm}
+LEARNERS: dict[str, type[Learner]] = {"linear": Glm, "trees": Trees}
 
 
 def fit(

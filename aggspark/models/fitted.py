@@ -9,11 +9,12 @@ from aggspark.core.stored import Stored
 from aggspark.features.columns import Label
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Matrix
+from aggspark.models.forest import Forest
 from aggspark.models.linear import Linear
 from aggspark.models.links import FamilyName, expected_label
 from aggspark.models.predictor import Predictor
 
-PREDICTORS: dict[str, type[Predictor]] = {kind.learner: kind for kind in (Linear,)}
+PREDICTORS: dict[str, type[Predictor]] = {kind.learner: kind for kind in (Linear, Forest)}
 
 
 class Fitted(Stored):

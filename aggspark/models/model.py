@@ -4,12 +4,16 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import NDArray
+
 from aggspark.core.errors import AggsparkError
 from aggspark.core.extras import has_spark
+from aggspark.core.files import local_file, replace_file
 from aggspark.features.local_rows import LocalRows, encode_rows
 from aggspark.features.matrix import Floats
 from aggspark.models import summary
 from aggspark.models.fitted import Fitted
+from aggspark.models.onnx.columns import Columns
 from aggspark.models.predictor import Coefficients
 from aggspark.models.storage import damaged, read_stage, write_stage
 
@@ -38,9 +42,13 @@ class Model(ModelStage):
         """Each input column's share of the model, largest first. They add up to 1, or for a constant to 0."""
         return self._fitted.importances()
 
-    @cached_property
+    @property
     def coefficients(self) -> dict[str, float]:
-        return dict(zip(self._fitted.encoding.feature_names(), self._coefficients().values.tolist(), strict=True))
+        # No cached_property: pyspark.ml reads every attribute that is not a plain property.
+        if "_by_name" not in vars(self):
+            values = self._coefficients().values.tolist()
+            self._by_name = dict(zip(self._fitted.encoding.feature_names(), values, strict=True))
+        return self._by_name
 
     @property
     def intercept(self) -> float:
@@ -70,6 +78,16 @@ class Model(ModelStage):
         from aggspark.models.pipeline import as_pipeline  # scikit-learn is slow to import
 
         return as_pipeline(self._fitted)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that takes the raw columns by name and gives the expected label."""
+        from aggspark.models.onnx.export import as_onnx  # ONNX is slow to import
+
+        replace_file(local_file(os.fspath(path), "An ONNX file"), as_onnx(self._fitted, self.getPredictionCol()))
+
+    def onnx_inputs(self, rows: LocalRows) -> dict[str, NDArray[Any]]:
+        """What the ONNX file takes for these pandas or Arrow rows, with the slots if the model hashes."""
+        return Columns(self._fitted.encoding).feed(rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the model in a folder or at a URI, replacing a model that is there."""

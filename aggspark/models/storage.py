@@ -12,7 +12,8 @@ from aggspark.core.files import replace_file
 from aggspark.core.locations import local_path
 from aggspark.core.stored import check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that this code reads. Each stage is written in the oldest version that holds it."""
 
 Kind = Literal["model", "estimator"]
 

@@ -1,13 +1,17 @@
 """A release: the one object that passes from the label's owner to the model's."""
 
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.core.display import facts_text, html_table
+from aggspark.core.errors import AggsparkError
 from aggspark.features.decoding import decoded_columns, from_text
+from aggspark.releases.batches import BAG_COLUMNS, whole_bag_batches
 from aggspark.releases.contents import Contents
 from aggspark.releases.diagnostics import diagnose
 
@@ -41,18 +45,34 @@ class Release:
     @cached_property
     def members(self) -> DataFrame | None:
         """Unlabelled rows with their `bag_id`: ids, and features if they were published. None if neither was."""
+        return None if self._contents.manifest.members == "none" else self._named_members(None, ["bag_id"])
+
+    def batches(self, rows: DataFrame | None = None) -> Iterator[pa.RecordBatch]:
+        """The members as Arrow batches of whole bags, for training a model of your own.
+
+        Each row has its features, and its bag's `bag_id`, `bag_size`, `bag_total` and `bag_noise_variance`, which is
+        that of the total. `rows` gives the features for a release that holds only ids.
+        """
         facts = self._contents.manifest
-        if facts.members == "none":
-            return None
-        columns = {facts.id: from_text(F.col("id"), facts.id_dtype or "string")} if facts.id else {}
-        if facts.members == "features":
-            columns = {**columns, **decoded_columns(facts.encoding), **columns}
-        named = (value.alias(f"{n} (input)" if n.lower() == "bag_id" else n) for n, value in columns.items())
-        return self._contents.table("members").select(*named, "bag_id")
+        if not facts.bags or facts.members == "none":
+            raise AggsparkError(
+                f'Release "{self.name}" has no bags with members. Publish it with a bagging and members.'
+            )
+        return whole_bag_batches(self._contents, self._named_members(rows, BAG_COLUMNS))
 
     def diagnostics(self) -> dict[str, Any]:
         """How much the bags can tell a linear model, from what is public. See the guide to choosing bags."""
         return diagnose(self._contents.manifest, self._contents.statistics, self.bags)
+
+    def _named_members(self, rows: DataFrame | None, reserved: Collection[str]) -> DataFrame:
+        facts, table = self._contents.manifest, self._contents.table("members")
+        columns = {facts.id: from_text(F.col("id"), facts.id_dtype or "string")} if facts.id else {}
+        if facts.members == "features":
+            columns = {**columns, **decoded_columns(facts.encoding), **columns}
+        elif rows is not None:
+            table, columns = self._contents.members(rows), decoded_columns(facts.encoding)
+        named = (value.alias(f"{n} (input)" if n.lower() in reserved else n) for n, value in columns.items())
+        return table.select(*named, "bag_id")
 
     def __repr__(self) -> str:
         return facts_text(f'Release "{self.name}"', self._contents.describe())

@@ -28,10 +28,7 @@ class Bags:
     @classmethod
     def of(cls, ids: Ints, label: Any, count: Any = 1.0, noise: Any = 0.0, weight: Any = 1.0) -> "Bags":
         """Bags whose folds are a hash of their ids. A single number stands for the same value in every bag."""
-        mixed = ids.astype(np.uint64)
-        for _ in range(2):
-            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-        fold = ((mixed >> np.uint64(33)) % np.uint64(FOLDS)).astype(np.int64)
+        fold = ((scrambled(ids) >> np.uint64(33)) % np.uint64(FOLDS)).astype(np.int64)
         label, noise, count, weight = (np.full(len(ids), value, float) for value in (label, noise, count, weight))
         return cls(label, noise, count, weight, fold)
 
@@ -43,3 +40,10 @@ class Bags:
 
     def take(self, which: NDArray[Any] | slice) -> "Bags":
         return Bags(*(column[which] for column in self.columns()))
+
+
+def scrambled(ids: Ints) -> NDArray[np.uint64]:
+    mixed = ids.astype(np.uint64)
+    for _ in range(2):
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return mixed

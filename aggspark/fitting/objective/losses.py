@@ -30,6 +30,15 @@ class BagLoss:
         """Each bag's weight times the dispersion over its label's variance, where its rows have this `variance`."""
         return bags.weight * bags.count / (variance + self._unexplained(bags))
 
+    def derivatives(self, bags: Bags, mean: Floats, variance: Floats, slope: Floats) -> tuple[Floats, Floats]:
+        """The loss's gradient and curvature when the scores of all a bag's rows move together.
+
+        The arguments are means over each bag's rows. A row's part of either is its part of the bag's `slope`, dμ/dη.
+        That curvature is Gauss-Newton's if a step moves the whole bag, and an upper bound if it does not.
+        """
+        pull = self.precision(bags, variance) * slope / self.dispersion
+        return pull * (mean - bags.label), pull * slope
+
     def _unexplained(self, bags: Bags) -> Floats:
         return bags.count * bags.noise / self.dispersion + self.overdispersion * (bags.count - 1)
 

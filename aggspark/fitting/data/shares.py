@@ -1,0 +1,140 @@
+"""The members dealt out to workers that each hold their share for the whole of a fit, in a compact form."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from aggspark.core.arrow import Arrow, from_lists, one_blob, pack_in_pieces, regrouped, to_lists, unpack, vector
+from aggspark.core.workers import map_batches
+from aggspark.features.matrix import Floats, Ints, Matrix
+from aggspark.fitting.data.reading import BlockReader
+from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.objective.bags import Bags, scrambled
+from aggspark.releases.batches import bags_of_members, spread_bags
+from aggspark.releases.contents import LABEL_COLUMNS
+
+Compact = Callable[[Matrix], NDArray[Any]]
+"""Rows in the input's units to rows of small integers."""
+
+_PARTS_SCHEMA = "address long, place long, part binary"
+_BAGS_PER_WORKER = 64
+"""A bag with more than this fraction of a worker's rows is spread over all the workers, which keeps them even."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """Rows in bag order: the first `rows[0]` are the first bag's."""
+
+    codes: NDArray[Any]
+    rows: Ints
+    sizes: Ints
+    """Each bag's rows on all the workers."""
+    bags: Bags
+    draw: Floats
+    """A number between 0 and 1 for each bag, as if at random, and the same on any worker."""
+    spread: Ints
+    """For a bag that other workers hold rows of too, its number among the `spread_bags`. Otherwise -1."""
+    spread_bags: int = 0
+
+    def by_row(self) -> "Share":
+        """Each row as a bag of its own, with its bag's label."""
+        owner, ones = np.repeat(np.arange(len(self.rows)), self.rows), np.ones(len(self.codes), np.int64)
+        bags = replace(self.bags.take(owner), count=ones.astype(float))
+        return Share(self.codes, ones, ones, bags, self.draw[owner], -ones)
+
+
+@dataclass(frozen=True)
+class Dealer:
+    """Travels to the workers, and puts each one's share together there."""
+
+    readers: list[BlockReader]
+    compact: Compact
+    large: list[pa.Table]
+    """Each release's bags that are spread over the workers."""
+
+    def compacted(self, place: int, members: Arrow) -> pa.Table:
+        codes = self.compact(self.readers[place].translation.rows(members))
+        return pa.table({"bag_id": members["bag_id"], "codes": to_lists(codes)})
+
+    def receive(self, batches: Iterator[pa.RecordBatch]) -> Share:
+        """From one worker's partition of `deal`."""
+        members: dict[int, list[pa.Table]] = defaultdict(list)
+        bags = {place: [table] for place, table in enumerate(self.large)}
+        for batch in batches:
+            for place, part in zip(batch["place"].to_pylist(), batch["part"], strict=True):
+                table = unpack(part.as_buffer())
+                (members if "codes" in table.column_names else bags)[place].append(table)
+        return self.share(members, bags)
+
+    def share(self, members: dict[int, list[pa.Table]], bags: dict[int, list[pa.Table]]) -> Share:
+        """Takes the tables out of `members` as it goes, to free their memory."""
+        parts, first_spread = [], np.cumsum([0, *map(len, self.large)])
+        for place in sorted(members):
+            table, reader = pa.concat_tables(members.pop(place)).combine_chunks(), self.readers[place]
+            order, rows, own = bags_of_members(vector(table, "bag_id"), pa.concat_tables(bags[place]))
+            ids, large = vector(own, "bag_id"), np.sort(vector(self.large[place], "bag_id"))
+            spread = np.where(np.isin(ids, large), first_spread[place] + np.searchsorted(large, ids), -1)
+            draw = ((scrambled(ids + (place + 1) * 7919**4) >> np.uint64(12)) + 0.5) / 2**52
+            codes = from_lists(table, "codes", reader.translation.target.values_per_row).take(order, axis=0)
+            parts.append([codes, rows, vector(own, "size"), draw, spread, *reader.bags(own).columns()])
+        codes, rows, sizes, draw, spread, *labels = (np.concatenate(each) for each in zip(*parts, strict=True))
+        return Share(codes, rows, sizes, Bags(*labels), draw, spread, int(first_spread[-1]))
+
+
+def whole_share(data: TrainingData, compact: Compact) -> Share:
+    """All the rows, on the driver."""
+    bags = [release.collect_bags() for release in data.releases]
+    dealer = Dealer(data.readers, compact, [table.slice(0, 0) for table in bags])
+    members = {i: [dealer.compacted(i, release.collect_members(data.rows))] for i, release in enumerate(data.releases)}
+    return dealer.share(members, {place: [table] for place, table in enumerate(bags)})
+
+
+def deal(data: TrainingData, compact: Compact, workers: int) -> tuple[DataFrame, Dealer]:
+    """A DataFrame with one partition for each worker. Rows are made compact before they are shuffled."""
+    limit = data.row_count // (_BAGS_PER_WORKER * workers) if workers > 1 else data.row_count
+    labels = [release.bags.select(*LABEL_COLUMNS) for release in data.releases]
+    large = [
+        _labels(bags.where(F.col("size") > limit).toArrow() if manifest.largest_bag > limit else None)
+        for bags, manifest in zip(labels, data.manifests, strict=True)
+    ]
+    dealer, addresses, frames = Dealer(data.readers, compact, large), _addresses(labels[0], workers), []
+    for place, (release, bags) in enumerate(zip(data.releases, labels, strict=True)):
+        send = partial(_send, dealer, place, addresses)
+        frames += [map_batches(df, send, _PARTS_SCHEMA) for df in (release.members(data.rows), bags)]
+    return reduce(lambda one, other: one.union(other), frames).repartition(workers, "address"), dealer
+
+
+def _addresses(any_frame: DataFrame, workers: int) -> list[int]:
+    """For each partition, a number that Spark's hash sends there."""
+    numbers = any_frame.sparkSession.range(0, 64 * workers, numPartitions=1)
+    found = numbers.select(F.pmod(F.hash("id"), F.lit(workers)), "id").collect()
+    return list({row[0]: row[1] for row in found}.values())
+
+
+def _labels(bags: pa.Table | None) -> pa.Table:
+    """With one schema, whichever way they came."""
+    schema = pa.schema(zip(LABEL_COLUMNS, [pa.int64(), pa.int64(), pa.float64(), pa.float64()], strict=True))
+    return schema.empty_table() if bags is None else bags.cast(schema)
+
+
+def _send(
+    dealer: Dealer, place: int, addresses: list[int], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for table in regrouped(batches, dealer.readers[place].shard_rows // 8):
+        ids = vector(table, "bag_id")
+        worker, is_large = spread_bags(ids, len(addresses)), np.isin(ids, vector(dealer.large[place], "bag_id"))
+        if "label" in table.column_names:
+            table, worker[is_large] = _labels(table), -1
+        else:
+            table, worker[is_large] = dealer.compacted(place, table), np.arange(is_large.sum()) % len(addresses)
+        for index, address in enumerate(addresses):
+            for blob in pack_in_pieces(table.filter(worker == index)):
+                yield pa.record_batch({"address": [address], "place": [place], "part": one_blob(blob)})

@@ -1,0 +1,1 @@
+"""The learner of boosted trees: XGBoost grows them, on the bag loss."""

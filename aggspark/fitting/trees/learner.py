@@ -1,0 +1,110 @@
+"""`Trees`: what it can fit, and what it says of the result."""
+
+import logging
+
+from pydantic import Field
+
+from aggspark.core.errors import AggsparkError
+from aggspark.core.extras import optional
+from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.learner import Layout, Learner, Outcome, Task
+from aggspark.fitting.objective.bags import MIN_BAGS
+from aggspark.fitting.trees.binning import SAMPLE_ROWS, Binning
+from aggspark.fitting.trees.order import Grown, Order
+
+log = logging.getLogger(__name__)
+
+_REASONS = {
+    "bag": "a bag's label estimates the mean prediction over its rows",
+    "instance": "bags sorted on the label give each row nearly its own label",
+}
+
+
+class Trees(Learner):
+    """Gradient-boosted trees on the bag loss. A `depth`, `rounds` or `learning_rate` that is left out is chosen on
+    held-out bags. `workers` is the number of Spark tasks that train together; left out, it follows the data's size.
+    """
+
+    depth: int | None = Field(default=None, ge=1, le=16)
+    rounds: int | None = Field(default=None, ge=1, le=100_000)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    workers: int | None = Field(default=None, ge=1)
+
+    def check(self, task: Task, layout: Layout | None = None) -> None:
+        optional("xgboost", "trees", "Fitting trees")
+        if task.method not in ("auto", *_REASONS):
+            raise AggsparkError(
+                f'Trees have no method "{task.method!s:.60}". Use "auto", "bag" or "instance", or learner="linear".'
+            )
+        if not task.intercept:
+            raise AggsparkError('Trees always start from the mean label. Leave out intercept, or use learner="linear".')
+        if layout and layout.aggregate not in ("mean", "sample"):
+            raise AggsparkError(
+                f'Trees need bags, and aggregate="{layout.aggregate}" has none. '
+                'Publish with a bagging, such as KMeansBags(min_size=15), or use learner="linear".'
+            )
+        if layout and layout.members == "none":
+            raise AggsparkError(
+                'Trees need the rows of each bag, and members="none" withholds them. '
+                'Publish with members="features" or "ids", or use learner="linear".'
+            )
+        if layout and layout.strategy == "label" and layout.private:
+            raise AggsparkError(
+                "Trees cannot allow for bags that were sorted on noised labels. "
+                'Publish with another bagging, such as KMeansBags(min_size=15), or use learner="linear".'
+            )
+
+    def learn(self, data: TrainingData, task: Task) -> Outcome:
+        from aggspark.fitting.trees.cluster import run  # It imports XGBoost, which only trees need.
+
+        sorted_on_label = {manifest.strategy == "label" for manifest in data.manifests}
+        if task.method == "auto" and len(sorted_on_label) > 1:
+            raise AggsparkError(
+                "Only some of these releases were sorted on the label. Fit trees to one kind at a time."
+            )
+        method = task.method if task.method != "auto" else "instance" if True in sorted_on_label else "bag"
+        log.info("Fitting %s trees by the %s method", task.family.name, method)
+        own_keys = any(manifest.keys_are_features for manifest in data.manifests)
+        order = Order(
+            task.family,
+            Binning.fit(data.sample(SAMPLE_ROWS)),
+            data.mean_label,
+            data.overdispersion,
+            data.row_count,
+            data.bag_count,
+            can_hold_out=data.bag_count >= MIN_BAGS and not own_keys and not data.overlapping,
+            by_row=method == "instance",
+            l2=task.l2,
+            **self.model_dump(exclude={"workers"}),
+        )
+        grown, doubts = run(order, data, self.workers)
+        reason = _REASONS[method] if task.method == "auto" else ""
+        notes = tuple(_notes(order, grown))
+        return Outcome(grown.forest, method, reason, failure=_failure(grown), doubts=tuple(doubts), notes=notes)
+
+
+def _failure(grown: Grown) -> str | None:
+    if not grown.signal:
+        return (
+            "The totals carry no signal that held-out labels confirm, so the model is the constant. Fit more rows or "
+            'more releases together, publish with a larger epsilon, or try learner="linear", which needs less.'
+        )
+    if grown.overfitted:
+        return (
+            f"After {grown.forest.rounds:,} rounds the trees are worse than the constant on held-out labels. "
+            "Leave out rounds, or lower it."
+        )
+    return None
+
+
+def _notes(order: Order, grown: Grown) -> list[str]:
+    notes = []
+    chosen = [name for name in ("depth", "rounds", "learning_rate") if getattr(order, name) is None]
+    if chosen and grown.signal:
+        on = "held-out bags" if order.can_hold_out else "a second copy of the totals, as no bags can be held out"
+        notes.append(f"{', '.join(chosen)}: chosen on {on}.")
+    if grown.limited:
+        notes.append("The trees were still improving at the limit of the search. Give more rounds to go on.")
+    if not grown.on_all_bags:
+        notes.append("A tenth of the bags served to check the given rounds, and was not trained on.")
+    return notes

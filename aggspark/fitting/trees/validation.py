@@ -1,0 +1,114 @@
+"""Labels to train on and labels to check against, made from the bags alone, and a trial of one shape on them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from aggspark.features.matrix import Floats
+from aggspark.fitting.objective.bags import Bags
+from aggspark.fitting.trees.boosting import Boosting, Objective, Rows, Shape
+from aggspark.models.predictor import LearningCurve
+
+MAX_ROUNDS = 2000
+
+_PATIENCE = 30
+_WORTHWHILE = 1e-3
+"""A trial goes on while it keeps adding this share to what it has gained."""
+_FISSION = 0.5
+"""Training on labels split by this factor is like training on four fifths of the bags."""
+
+
+@dataclass(frozen=True)
+class Split:
+    training: Bags
+    label: Floats
+    """What to check against."""
+    precision: Floats
+    """The inverse variance of that label under the constant, or 0 for a bag that is not checked."""
+
+
+def held_out(bags: Bags, variance: Floats, parts: int, used: int) -> list[Split]:
+    """The first `used` of `parts` equal parts of the bags, each left out of training in turn."""
+    outside = (bags.fold % parts == part for part in range(used))
+    return [Split(replace(bags, weight=bags.weight * ~out), bags.label, out / variance) for out in outside]
+
+
+def fission(bags: Bags, variance: Floats, draw: Floats) -> Split:
+    """Two independent copies of every label, for bags that cannot predict each other.
+
+    If a label has the variance T, and so has e, then label + a e and label − e / a are uncorrelated (Leiner, Duan,
+    Wasserman and Ramdas, "Data Fission"). This e protects nothing: it is a hash of the bag's id.
+    """
+    e = np.sqrt(variance) * special.ndtri(draw)
+    training = replace(bags, label=bags.label + _FISSION * e, noise=bags.noise + _FISSION**2 * variance)
+    return Split(training, bags.label - e / _FISSION, 1 / (variance * (1 + _FISSION**-2)))
+
+
+@dataclass(frozen=True)
+class Trial:
+    shape: Shape
+    rounds: int
+    """The given rounds, or else the best."""
+    best: int
+    losses: Floats
+    """Each bag's weighted squared error after `rounds`."""
+    gain: float
+    """What they save over the constant."""
+    evidence: float
+    """At the best round, how many standard errors the predictions' agreement with the checked labels is above 0."""
+    curve: LearningCurve
+    first: Boosting
+
+
+def run_trial(
+    rows: Rows,
+    splits: list[Split],
+    objective: Objective,
+    shape: Shape,
+    rounds: int | None,
+    progress: Callable[[int], None],
+) -> Trial:
+    """The weights stay those of the constant. If they followed the model, it could lower its loss by raising them."""
+    forests = [Boosting(rows, split.training, objective, shape) for split in splits]
+    bags, constant = rows.share.bags, forests[0].moments.mean
+    weights = [bags.weight * split.precision for split in splits]
+    fitted_weight = splits[0].training.weight * objective.loss.precision(bags, forests[0].moments.variance)
+
+    def measure() -> tuple[Floats, Floats]:
+        means = [forest.moments.mean for forest in forests]
+        losses = np.sum([w * (s.label - mean) ** 2 for w, s, mean in zip(weights, splits, means, strict=True)], axis=0)
+        return losses, rows.total(losses, fitted_weight * (splits[0].training.label - means[0]) ** 2)
+
+    best_losses, start = measure()
+    history, best, best_means, last_worthwhile = [start], 0, [constant] * len(splits), (0, 0.0)
+    while len(history) <= (rounds or min(MAX_ROUNDS, _PATIENCE + 1.25 * last_worthwhile[0])):
+        for forest in forests:
+            forest.step()
+        losses, totals = measure()
+        history.append(totals)
+        if totals[0] < history[best][0] or (rounds and not best):
+            best, best_losses, best_means = len(history) - 1, losses, [forest.moments.mean for forest in forests]
+        if (gain := start[0] - totals[0]) > (1 + _WORTHWHILE) * last_worthwhile[1]:
+            last_worthwhile = len(history) - 1, gain
+        progress(len(history) - 1)
+
+    each = [(w, s.label - constant, mean - constant) for w, s, mean in zip(weights, splits, best_means, strict=True)]
+    agreement, spread, count = rows.total(
+        sum(w * residual * change for w, residual, change in each),
+        sum(w * bags.weight * change**2 for w, _, change in each),
+        sum(bags.weight * (w > 0) for w in weights),
+    )
+    # Held-out bags show their own variance. Copies made by fission have the variance that they were made with.
+    scale = history[best][0] / max(count, 1e-300) if objective.learns_dispersion else 1.0
+    evidence = agreement / np.sqrt(max(spread * scale, 1e-300))
+    chosen = rounds or best
+    gain, losses = float(start[0] - history[chosen][0]), losses if rounds else best_losses
+    return Trial(shape, chosen, best, losses, gain, evidence, _curve(history, chosen), forests[0])
+
+
+def _curve(history: list[Floats], chosen: int) -> LearningCurve:
+    rounds = np.unique(np.append(np.linspace(0, len(history) - 1, 100).round(), chosen)).astype(int)
+    held_out, training = (np.array(history)[rounds] / np.maximum(history[0], 1e-300)).round(5).T.tolist()
+    return LearningCurve(rounds=rounds.tolist(), training=training, held_out=held_out, chosen=chosen)
