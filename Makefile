@@ -34,8 +34,10 @@ test-spark-4.0: java .venv/.dev
 
 bench: java .venv/.bench
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.tree_speed
 
 accuracy: java .venv/.bench
+	$(BIN)/python -m benchmarks.lift
 	$(BIN)/python -m benchmarks.private_accuracy
 	$(BIN)/python -m benchmarks.simulations
 	$(BIN)/python -m benchmarks.few_bags

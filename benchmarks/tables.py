@@ -13,9 +13,17 @@ def write_table(doc: str | Path, marker: str, header: Sequence[str], rows: Itera
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     print(table, flush=True)
     path = DOCS / Path(doc).name
+    section = _section(path, marker)
+    path.write_text(f"{section.string[: section.start(1)]}\n{table}\n{section.string[section.end(1) :]}", "utf-8")
+
+
+def read_table(doc: str, marker: str) -> list[list[str]]:
+    """The rows under the header."""
+    return [line[2:-2].split(" | ") for line in _section(DOCS / doc, marker)[1].strip().splitlines()[2:]]
+
+
+def _section(path: Path, marker: str) -> re.Match[str]:
     start, end = f"<!-- {marker} -->", f"<!-- /{marker} -->"
-    pattern = re.compile(f"{re.escape(start)}.*?{re.escape(end)}", re.DOTALL)
-    text, found = pattern.subn(lambda _: f"{start}\n{table}\n{end}", path.read_text(encoding="utf-8"))
-    if not found:
-        raise ValueError(f"{path} has no {start} … {end} section.")
-    path.write_text(text, encoding="utf-8")
+    if found := re.search(f"{re.escape(start)}(.*?){re.escape(end)}", path.read_text(encoding="utf-8"), re.DOTALL):
+        return found
+    raise ValueError(f"{path} has no {start} … {end} section.")

@@ -53,7 +53,7 @@ def test_the_bundle_calls_what_the_wheel_has():
     assert (job.input.table, job.release.schema_name, job.release.store) == ("clicks", "schema", None)
 
 
-def test_the_demo_runs_twice_from_a_wheel_and_a_git_url(tmp_path):
+def test_a_bare_wheel_serves_models_and_with_spark_runs_the_demo_twice(tmp_path):
     def run(*command):
         clean = {
             key: value for key, value in os.environ.items() if not key.startswith(("PYTHONPATH", "PYSPARK", "SPARK"))
@@ -66,7 +66,11 @@ def test_the_demo_runs_twice_from_a_wheel_and_a_git_url(tmp_path):
     assert run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)[0] == 0
     [wheel] = tmp_path.glob("*.whl")
     assert run(python, "-m", "pip", "install", *pins, wheel)[0] == 0
-    assert "aggspark[spark]" in run(python, "-c", "import aggspark")[1]
+    assert "aggspark[spark]" in run(python, "-c", "import aggspark; aggspark.publish")[1]
+    for version in ("v1", "v2"):
+        serve = [python, ROOT / "tests/slow/server.py", ROOT / "tests/fixtures" / version]
+        served = subprocess.run(serve, cwd=tmp_path, env={"PATH": ""}, capture_output=True, text=True)
+        assert served.stdout == "served\n", served.stderr
     for source, expected in (
         (f"{wheel}[spark]", "written to"),
         (f"git+{ROOT.as_uri()}", "already published"),
@@ -75,4 +79,5 @@ def test_the_demo_runs_twice_from_a_wheel_and_a_git_url(tmp_path):
         assert run(python, "-m", "pip", "install", *pins, source)[0] == 0
         code, output = run(tmp_path / "env/bin/aggspark", "demo")
         assert code == 0 and expected in output and "generated" in output and "raw labels" in output, output
+        assert "trees of depth" in output and (tmp_path / "out/demo/model.onnx").exists()
         assert "WARN" not in output and "ivy" not in output

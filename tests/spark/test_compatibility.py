@@ -1,6 +1,7 @@
 """A store and a model from each format version still open, whole. Never rewrite the files that these read."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -58,3 +59,24 @@ def test_a_newer_or_damaged_manifest_is_named(old_store):
     ):
         with pytest.raises(ag.AggsparkError, match=message):
             Manifest.parse("bags", json.dumps(stored))
+
+
+def test_pickles_of_a_model_and_of_its_pipeline_predict_the_same():
+    for stored in pickle.loads((V1 / "pickles.pkl").read_bytes()):
+        np.testing.assert_allclose(stored.predict(pd.DataFrame(EXPECTED["rows"])), EXPECTED["predictions"], rtol=1e-12)
+
+
+def test_a_linear_model_is_still_written_as_version_1_wrote_it(tmp_path):
+    ag.Model.load(V1 / "model").save(tmp_path)
+    old, new = (json.loads((folder / "metadata/part-00000.json").read_text()) for folder in (V1 / "model", tmp_path))
+    assert new["format_version"] == 1 and new["fitted"].items() >= old["fitted"].items()
+
+
+def test_a_bare_infinity_in_an_old_model_is_read_and_not_written_again(tmp_path):
+    [file] = (shutil.copytree(V1 / "model", tmp_path / "m") / "metadata").iterdir()
+    stored = json.loads(file.read_text())
+    stored["fitted"]["standard_errors"][0] = float("inf")
+    file.write_text(json.dumps(stored))
+    ag.Model.load(tmp_path / "m").save(tmp_path / "m")
+    json.loads(file.read_text(), parse_constant=pytest.fail)
+    assert ag.Model.load(tmp_path / "m").standard_errors["x0"] == float("inf")

@@ -1,6 +1,7 @@
 import tomllib
 from pathlib import Path
 
+import onnxruntime
 import pandas as pd
 import pytest
 
@@ -9,7 +10,7 @@ from aggspark.app.cli import main
 from aggspark.app.demo import generate_clicks
 from aggspark.app.inputs import open_input
 from aggspark.app.job import Input
-from tests.support import contents, data_file
+from tests.support import contents, curved_table, data_file
 
 CONF = Path(__file__).parents[2] / "conf"
 
@@ -96,6 +97,9 @@ def test_a_delta_input_stays_at_its_version(spark):
         ({"model__family": "binomal"}, 'Did you mean "binomial"'),
         ({"model__family": "binomial"}, "needs labels between 0 and 1"),
         ({"model__method": "em"}, 'cannot fit a release with aggregate="mean"'),
+        ({"model__depth": 3}, 'Add learner = "trees"'),
+        ({"model__learner": "trees", "release__members": "none"}, "Trees need the rows"),
+        ({"model__onnx": "s3a://bucket/m.onnx"}, "cannot go to the URI"),
         ({"input__where": "nope > 1"}, "nope"),
         ({"input__where": "y > 1"}, "could not convert a value"),
     ],
@@ -105,3 +109,23 @@ def test_a_failure_is_one_short_message(run, settings, message):
     code, out, err = run("run", CONF / "wine.toml", **settings)
     assert (code, out) == (1, "") and message in err.splitlines()[-1]
     assert "secret" not in err and "\tat " not in err and not Path("out").exists()
+
+
+def test_a_job_fits_trees_writes_onnx_and_keeps_them_from_a_constant(run, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    table = curved_table(4000).assign(quality=lambda rows: 6 + rows.signal / 2)
+    table[["a", "b", "colour", "quality"]].to_csv("winequality-white.csv", sep=";", index=False)
+    trees = {"model__learner": "trees", "model__depth": 4, "model__onnx": "out/m.onnx", "privacy": "none"}
+    code, out, err = run("run", CONF / "wine.toml", mlflow__tracking_uri=Path("runs").resolve().as_uri(), **trees)
+    assert code == 0 and "trees of depth 4" in out, err
+    model = ag.Model.load("out/wine-model")
+    [scores] = onnxruntime.InferenceSession("out/m.onnx").run(None, model.onnx_inputs(table))
+    assert ((scores - table.quality) ** 2).mean() < 0.3 * table.quality.var()
+    assert next(Path("runs").rglob("params/learner")).read_text() == "trees"
+
+    before = contents("out/wine-model"), Path("out/m.onnx").read_bytes()
+    table[["idle", "quality"]].to_csv("winequality-white.csv", sep=";", index=False)
+    code, _, err = run("run", CONF / "wine.toml", release__name="idle", **trees)
+    assert code == 1 and "no signal" in err and "is kept" in err
+    assert (contents("out/wine-model"), Path("out/m.onnx").read_bytes()) == before
