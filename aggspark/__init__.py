@@ -30,6 +30,7 @@ _HOMES = {
     "InvCal": "fitting.glm.proportions.options",
     "RadoBoost": "fitting.glm.proportions.options",
     "Trees": "fitting.trees.learner",
+    "GuidedBags": "guidance.bags",
     "Budget": "privacy.terms",
     "Privacy": "privacy.terms",
     "import_aggregates": "releases.imports",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from aggspark.fitting.fit import fit
     from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
     from aggspark.fitting.trees.learner import Trees
+    from aggspark.guidance.bags import GuidedBags
     from aggspark.models.model import Model
     from aggspark.privacy.terms import Budget, Privacy
     from aggspark.releases.imports import import_aggregates
@@ -89,6 +91,7 @@ __all__ = [
     "Budget",
     "Features",
     "GroupBags",
+    "GuidedBags",
     "InvCal",
     "KMeansBags",
     "Label",

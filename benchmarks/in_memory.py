@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import aggspark as ag
 from aggspark.bagging.prepared import SAMPLE_ROWS, PreparedRows
@@ -21,9 +22,10 @@ from aggspark.features.local_rows import encode_rows
 from aggspark.features.matrix import Floats, Ints, Matrix
 from aggspark.features.survey import with_scaling
 from aggspark.releases.contents import Contents
-from aggspark.releases.manifest import Settings
+from aggspark.releases.manifest import PILOT_BAG, Settings
+from aggspark.releases.pilot import Pilot, Steerable
+from aggspark.releases.preparing import recipe_for
 from aggspark.releases.protocol import manifest_of
-from aggspark.releases.publish import recipe_for
 
 
 class HeldContents(Contents):
@@ -38,6 +40,9 @@ class HeldContents(Contents):
     def sample_members(self, count: int, rows: None = None) -> pa.Table:
         return self.table("members").take(np.random.default_rng(0).permutation(self.manifest.rows)[:count])
 
+    def _side(self, is_pilot: bool, name: str) -> pa.Table:
+        return self.table(name).filter((pc.field("bag_id") == PILOT_BAG) == is_pilot)
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -47,7 +52,7 @@ class Rows:
     table: pa.Table
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, keys: Ints | None = None) -> "Rows":
+    def of(cls, frame: pd.DataFrame, keys: Ints | None = None, bins: int | None = None) -> "Rows":
         frame = frame.rename(columns=str)
         numbers = frame.select_dtypes("number").columns
         encoding = Encoding(
@@ -60,7 +65,7 @@ class Rows:
         matrix = encode_rows(frame, encoding)
         keys = np.sort(np.random.default_rng(0).integers(2**63, size=len(frame))) if keys is None else keys
         table = pa.table({"key": keys, "numeric": to_lists(matrix.numeric), "slots": to_lists(matrix.slots)})
-        return cls(with_scaling(encoding, table.slice(0, SAMPLE_ROWS)), table)
+        return cls(with_scaling(encoding, table.slice(0, SAMPLE_ROWS), bins), table)
 
     @classmethod
     def of_numbers(cls, x: Floats) -> "Rows":
@@ -69,7 +74,7 @@ class Rows:
     @cached_property
     def matrix(self) -> Matrix:
         """Standardised."""
-        return self.encoding.standardise(self.encoding.matrix(self.table))
+        return self.encoding.design(self.encoding.raw_matrix(self.table))
 
     def publish(
         self,
@@ -87,15 +92,22 @@ class Rows:
             privacy=privacy,
         )
         rows = self.table.append_column("label", pa.array(labels, pa.float64()))
+        piloted = isinstance(bagging, Steerable) and privacy and not bagging.guide_for(self.encoding)
+        if piloted:
+            rows = rows.append_column("pilot", pa.array(np.arange(len(rows)) * 0.618034 % 1 < bagging.pilot_share))
         prepared = PreparedRows(None, len(rows), self.encoding, rows.slice(0, SAMPLE_ROWS))
-        recipe = recipe_for(prepared, settings, bagging)
+        if piloted:
+            pilot = Pilot(prepared, settings, bagging)
+            recipe = pilot.recipe(pilot.draw(pilot.tally(rows.filter(rows["pilot"]))))
+        else:
+            recipe = recipe_for(prepared, settings, bagging)
         shards = recipe.router(rows)
         results = [
             result
             for shard in np.unique(shards).tolist()
             for result in recipe.work(shard, take_rows(rows, np.flatnonzero(shards == shard)))
         ]
-        blobs = [result for result in results if isinstance(result, pa.RecordBatch)]
+        blobs = [result for result in (*results, *recipe.ready) if isinstance(result, pa.RecordBatch)]
         if recipe.merge:
             blobs += recipe.merge(0, (result[1] for result in results if isinstance(result, tuple)))
 

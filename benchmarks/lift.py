@@ -1,4 +1,4 @@
-"""Lift kept on five real tables: the log loss saved over the base rate, as a share of what LightGBM saves on raw labels.
+"""Lift kept on five real tables: the log loss saved over the base rate, as a share of LightGBM's on raw labels.
 
 python -m benchmarks.lift [route ...] [epsilon ...]
 

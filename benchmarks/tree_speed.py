@@ -38,29 +38,23 @@ def speed(lake: Lake) -> None:
     pairs = [(ours(release), timed(lambda: peer.fit(packed))) for _ in range(RUNS)]
     names, runs = ("aggspark, on the release", "`xgboost.spark`, on the raw labels"), list(zip(*pairs, strict=True))
     seconds = [median(run.seconds for run in each) for each in runs]
-    rows = [
-        (name, f"{took:.0f}", f"{took / seconds[1]:.2f}", f"{max(run.worker_megabytes for run in each):,.0f}")
-        for name, took, each in zip(names, seconds, runs, strict=True)
-    ]
-    write_table("performance.md", "trees", ["2M × 32", "Seconds", "Ratio", "Largest Python worker, MB"], rows)
+    rows = [(name, f"{took:.0f}", f"{took / seconds[1]:.2f}") for name, took in zip(names, seconds, strict=True)]
+    write_table("performance.md", "trees", ["2M × 32", "Seconds", "Ratio"], rows)
     if seconds[0] > TARGET * seconds[1]:
         raise SystemExit(f"Missed the target of {TARGET} times the peer's time.")
 
 
 def memory(lake: Lake) -> None:
     """Neither the rounds nor the way that the bags were made changes it, so the quickest of both are used."""
-    run = ours(published(lake, 20_000_000, ag.RandomBags(15))[1], rounds=10)
-    write_table(
-        "performance.md",
-        "tree-memory",
-        ["Rows", "Largest Python worker, MB"],
-        [("20M", f"{run.worker_megabytes:,.0f}")],
-    )
+    runs = {m: ours(published(lake, m * 10**6, ag.RandomBags(15))[1], rounds=10) for m in (2, 20)}
+    rows = [(f"{millions}M", f"{run.worker_megabytes:,.0f}") for millions, run in runs.items()]
+    write_table("performance.md", "tree-memory", ["Rows", "Largest Python worker, MB"], rows)
 
 
 def main() -> None:
     ag.local_session({"spark.driver.memory": "8g"})
-    parts = {"speed": speed, "memory": memory}
+    # Spark keeps its Python workers, so memory is read before the peer has run in them.
+    parts = {"memory": memory, "speed": speed}
     with scratch_lake() as lake:
         for name in sys.argv[1:] or parts:
             parts[name](lake)

@@ -13,9 +13,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from aggspark.analysis.effects import Effect
 from aggspark.models.predictor import LearningCurve
 
-BLUE, ORANGE, GREEN, GREY = "#1f6fb2", "#d9730d", "#1b8a6b", "#667085"
+BLUE, ORANGE, GREEN, PURPLE, GREY = "#1f6fb2", "#d9730d", "#1b8a6b", "#8250b8", "#667085"
 STRATEGIES = {
     "kmeans": ("k-means bags", BLUE),
+    "guided": ("guided bags", PURPLE),
     "random": ("random bags", ORANGE),
     "mean_operator": ("mean operator", GREEN),
 }
@@ -70,7 +71,7 @@ def plan_figure(errors: pd.DataFrame, epsilon: float, raw_error: float, y_label:
     tidy(right, "Bag size").set_title(f"At ε = {epsilon:g}", loc="left", fontsize=11)
     plain_logs(left)
     plain_logs(right)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
@@ -109,7 +110,7 @@ def agreement_figure(bags: pd.DataFrame) -> Figure:
 
 def learning_figure(curve: LearningCurve) -> Figure:
     figure = Figure(figsize=(7.6, 3.2), layout="constrained")
-    axes = tidy(figure.subplots(), "Rounds", "Error, as a share of the constant's")
+    axes = tidy(figure.subplots(), "Rounds", "Error, as a share of the start's")
     axes.plot(curve.rounds, curve.training, color=GREY, label="training labels")
     axes.plot(curve.rounds, curve.held_out, color=BLUE, label="held-out labels")
     if curve.chosen:

@@ -34,7 +34,7 @@ _PILOT = 4
 class BagDesign:
     """Bags as a linear model sees them, along the principal axes of their centroids."""
 
-    strategy: Literal["kmeans", "random"]
+    strategy: Literal["kmeans", "random", "guided"]
     min_size: int
     rows: int
     between: Floats
@@ -44,7 +44,7 @@ class BagDesign:
 
     @property
     def bags(self) -> int:
-        return self.rows // self.min_size
+        return max(1, self.rows // self.min_size)
 
     @property
     def retained(self) -> float:

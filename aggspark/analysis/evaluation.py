@@ -152,10 +152,14 @@ def obstacle(fitted: Fitted, release: Contents, rows: DataFrame | None) -> str |
     facts = release.manifest
     if fault := shortcoming(facts.encoding, fitted.encoding):
         return f"{fault}. Publish it with the features of the model."
-    if release.has_rows(rows) or (facts.encoding.has_centroids and fitted.predictor.affine):
+    if release.has_rows(rows) or _suits_centroids(fitted, release):
         return None
     remedy = "Pass their features as rows=." if facts.members == "ids" else "Publish it with members."
     return f"holds no features of its members, and the model cannot predict it from centroids. {remedy}"
+
+
+def _suits_centroids(fitted: Fitted, release: Contents) -> bool:
+    return release.manifest.encoding.has_centroids and fitted.predictor.affine and not fitted.encoding.bins
 
 
 def bag_predictions(fitted: Fitted, release: Contents, rows: DataFrame | None = None) -> DataFrame:
@@ -165,7 +169,7 @@ def bag_predictions(fitted: Fitted, release: Contents, rows: DataFrame | None = 
         raise AggsparkError(f'Release "{facts.name}" has no bags to compare with. Use one that has, or labelled rows.')
     if fault := obstacle(fitted, release, rows):
         raise AggsparkError(f'Release "{facts.name}" {fault}')
-    exact = fitted.predictor.affine and fitted.family == "gaussian" and facts.encoding.has_centroids
+    exact = _suits_centroids(fitted, release) and fitted.family == "gaussian" and not facts.encoding.bins
     from_centroids, translation = exact or not release.has_rows(rows), Translation(facts.encoding, fitted.encoding)
 
     def predict(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

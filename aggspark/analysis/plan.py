@@ -1,38 +1,33 @@
 """`plan`: the ways to publish a table, ranked by predicted error before any budget is spent."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, model_validator
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from aggspark.analysis.designs import MAX_LEVELS, BagDesign, Sample
-from aggspark.analysis.forecast import Belief, bag_error, operator_error
+from aggspark.analysis.designs import MAX_LEVELS, Sample
+from aggspark.analysis.ranking import Candidate, Ranking
+from aggspark.analysis.request import Request
 from aggspark.bagging.keys import check_id
-from aggspark.bagging.kmeans import KMeansBags
 from aggspark.bagging.prepared import Preparation
 from aggspark.bagging.random import RandomBags
-from aggspark.bagging.strategy import MAX_BAG_SIZE
 from aggspark.core.display import facts_text, html_table
 from aggspark.core.errors import AggsparkError
-from aggspark.core.frames import require_frame
-from aggspark.core.spec import Spec
+from aggspark.core.frames import as_text, find_scalar, require_frame
 from aggspark.features.columns import FeatureList, Features
 from aggspark.features.selection import choose_features
-from aggspark.fitting.objective.families import FAMILIES
-from aggspark.privacy.mechanisms import BagLabels, Grid
-from aggspark.privacy.operator import MeanOperator
-from aggspark.privacy.terms import Privacy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Mechanism = Literal["laplace", "gaussian"]
-
 _LOSSES = {"gaussian": "mean squared error", "binomial": "log loss"}
 _SHOWN = 8
+_CAPS = (1, 2, 3, 5, 10, 20, 50)
+_DOUBLINGS = 2.0 ** np.arange(1, 15)
 
 
 def plan(
@@ -48,6 +43,8 @@ def plan(
     label_mean: float | None = None,
     explained: float = 0.4,
     id: str | None = None,
+    learner: str = "linear",
+    unit: str | None = None,
 ) -> "Plan":
     """Rank bagging strategies, bag sizes from `min_size` up, mechanisms and the mean operator by predicted error.
 
@@ -55,6 +52,9 @@ def plan(
     (0, 1) by default for `"binomial"`. A `delta` above 0 admits Gaussian noise. `label_std`, `label_mean` and
     `explained`, the share of the label's variance that the features explain, are guesses. Take them from public
     knowledge or earlier releases, since a choice that was made from the labels can reveal them.
+
+    With `learner="trees"`, curves and interactions count too. With a user column as `unit`, it also chooses
+    `max_rows_per_unit`.
     """
     require_frame(rows, "The input")
     request = Request(
@@ -66,6 +66,8 @@ def plan(
         label_std=label_std,
         label_mean=label_mean,
         explained=explained,
+        learner=learner,
+        unit=unit,
     )
     if features is None or (isinstance(features, Features) and not features.columns()):
         raise AggsparkError(
@@ -74,105 +76,46 @@ def plan(
     check_id(id)
     chosen, guessed = choose_features(rows, features, [id])
     prepared = Preparation(chosen, guessed, RandomBags(min_size=request.min_size), id).apply(rows)
-    return Plan(
-        request, Sample(prepared.encoding.standardise(prepared.encoding.matrix(prepared.sample)), prepared.count)
-    )
+    sample = Sample(prepared.encoding.design(prepared.encoding.raw_matrix(prepared.sample)), prepared.count)
+    return Plan(request, sample, chosen, _kept_by_caps(rows, request.unit) if request.unit else None)
 
 
-class Request(Spec):
-    """The arguments of `plan` that do not name data."""
-
-    family: Literal["gaussian", "binomial", "poisson", "gamma"] = "gaussian"
-    epsilon: float = Field(gt=0)
-    delta: float = Field(default=0.0, ge=0, lt=1)
-    min_size: int = Field(ge=1, le=MAX_BAG_SIZE)
-    bounds: tuple[float, float] | None = None
-    label_std: float | None = Field(default=None, ge=1e-100, le=1e100)
-    label_mean: float | None = None
-    explained: float = Field(default=0.4, ge=1e-6, lt=1)
-
-    @classmethod
-    def title(cls) -> str:
-        return "plan"
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.bounds is None and self.family != "binomial":
-            raise AggsparkError("The noise depends on the label's bounds. Give them, as in bounds=(0, 10).")
-        family, grid = FAMILIES[self.family], Grid.over(self.label_bounds)
-        if grid.low < family.lowest or grid.high > family.highest:
-            raise AggsparkError(
-                f"A {self.family} label lies from {family.lowest:g} to {family.highest:g}, so it cannot have the "
-                f"bounds {self.bounds}. Change the bounds or the family."
-            )
-        if self.label_mean is not None and not grid.low < self.label_mean < grid.high:
-            raise AggsparkError(f"label_mean must lie inside the bounds {self.label_bounds}. Change it or them.")
-        return self
-
-    @property
-    def label_bounds(self) -> tuple[float, float]:
-        return self.bounds or (0.0, 1.0)
-
-    @property
-    def mean(self) -> float:
-        """Rates, counts and amounts tend to lie near their lower bound. A Gaussian fit ignores the mean."""
-        low, high = self.label_bounds
-        return low + (high - low) / 5 if self.label_mean is None else self.label_mean
-
-    @property
-    def std(self) -> float:
-        low, high = self.label_bounds
-        usual = (self.mean * (1 - self.mean)) ** 0.5 if self.family == "binomial" else (high - low) / 6
-        return self.label_std or usual
-
-    def privacy(self, mechanism: Mechanism, epsilon: float | None = None) -> Privacy:
-        delta = self.delta if mechanism == "gaussian" else 0.0
-        return Privacy(epsilon=epsilon or self.epsilon, delta=delta, mechanism=mechanism)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    design: BagDesign | None
-    """None for the mean operator."""
-    privacy: Privacy
-    error: float
-
-    @property
-    def strategy(self) -> str:
-        return self.design.strategy if self.design else "mean_operator"
-
-    def arguments(self) -> dict[str, Any]:
-        if self.design is None:
-            return {"bagging": None, "aggregate": "mean_operator", "privacy": self.privacy}
-        bagging = KMeansBags if self.design.strategy == "kmeans" else RandomBags
-        return {"bagging": bagging(min_size=self.design.min_size), "aggregate": "mean", "privacy": self.privacy}
-
-    def __str__(self) -> str:
-        if self.design is None:
-            return f"mean operator, {self.privacy.mechanism.title()} noise"
-        name = "k-means" if self.design.strategy == "kmeans" else "random"
-        return f"{name} bags of {self.design.min_size:,}, {self.privacy.mechanism.title()} noise"
+def _kept_by_caps(rows: DataFrame, unit: str) -> dict[int, float]:
+    """The share of the rows that each limit keeps, up to the first that keeps them all."""
+    counts = rows.groupBy(as_text(find_scalar(rows, unit, "Unit")).alias("unit")).count()
+    *kept, whole = counts.agg(*(F.sum(F.least("count", F.lit(cap))) for cap in _CAPS), F.sum("count")).collect()[0]
+    return {cap: rows / whole for cap, rows, fewer in zip(_CAPS, kept, [0, *kept], strict=False) if rows > fewer}
 
 
 class Plan:
     """The ways to publish one table, best first. Get one from `plan`."""
 
-    def __init__(self, request: Request, sample: Sample) -> None:
-        self._request, self._sample = request, sample
-        variance = float(np.trace(sample.covariance))
-        if variance <= 1e-12:
-            raise AggsparkError("Every feature is constant, so there is nothing to plan for. Choose other features.")
-        self._belief = Belief.of(FAMILIES[request.family], request.mean, request.std, request.explained, variance)
-        sizes = sample.bag_sizes(request.min_size)
-        self._designs = [make(k) for make in (sample.kmeans_bags, sample.random_bags) for k in sizes]
-        self._grams: dict[Mechanism, tuple[np.ndarray, np.ndarray]] = {}
-        self._raw_error = operator_error(self._belief, sample.moments, *sample.operator_grams(None, 2), 0.0)
-        self._candidates = self._ranked(request.epsilon)
+    def __init__(
+        self, request: Request, sample: Sample, features: Features | None = None, kept: dict[int, float] | None = None
+    ) -> None:
+        self._request, self._sample, self._features = request, sample, features or Features()
+        self._ranking = Ranking(request, sample, kept)
+        self._raw_error, self._candidates = self._ranking.raw_error, self._ranking.ranked(request.epsilon)
 
     @property
     def best(self) -> dict[str, Any]:
         """`bagging`, `aggregate` and `privacy`, as keyword arguments for `publish`. Its label needs the same bounds."""
         return self._candidates[0].arguments()
+
+    @property
+    def features(self) -> Features:
+        """For `publish`: those that were planned for, with bins if the best candidate has them."""
+        return self._features.model_copy(update={"bins": self._candidates[0].bins or self._features.bins})
+
+    @property
+    def learner(self) -> str:
+        """For `fit`. Totals alone cannot feed trees."""
+        return self._request.learner if self._candidates[0].design else "linear"
+
+    @property
+    def viable(self) -> bool:
+        """Whether the best candidate is expected to beat the constant. If not, printing the plan says what would."""
+        return self._ranking.beats_constant(self._candidates[0])
 
     def table(self) -> pd.DataFrame:
         """One row a candidate, best first.
@@ -183,16 +126,18 @@ class Plan:
         found = pd.DataFrame(
             {
                 "strategy": each.strategy,
-                "min_size": each.design.min_size if each.design else None,
+                "min_size": each.min_size,
                 "mechanism": each.privacy.mechanism,
                 "bags": each.design.bags if each.design else None,
                 "retained_variance": each.design.retained if each.design else None,
                 "excess_error": each.error,
                 "relative_error": each.error / self._raw_error,
+                "bins": each.bins,
+                "max_rows_per_unit": each.privacy.max_rows_per_unit,
             }
             for each in self._candidates
         )
-        return found.astype({"min_size": "Int64", "bags": "Int64"})
+        return found.astype(dict.fromkeys(["min_size", "bags", "bins", "max_rows_per_unit"], "Int64"))
 
     def plot(self) -> "Figure":
         """Predicted error against ε, with each strategy at its best bag size, and against the bag size."""
@@ -202,26 +147,18 @@ class Plan:
         points = [
             (epsilon, each.strategy, each.design.min_size if each.design else 0, each.error)
             for epsilon in epsilons
-            for each in self._ranked(float(epsilon))
+            for each in self._ranking.ranked(float(epsilon))
         ]
         errors = pd.DataFrame(points, columns=["epsilon", "strategy", "min_size", "error"])
         return plan_figure(errors, self._request.epsilon, self._raw_error, f"Predicted excess {self._loss}")
 
-    def _ranked(self, epsilon: float) -> list[Candidate]:
-        request, sample, found = self._request, self._sample, []
-        mechanisms: list[Mechanism] = ["laplace", "gaussian"] if request.delta else ["laplace"]
-        for mechanism in mechanisms:
-            privacy = request.privacy(mechanism, epsilon)
-            labels = BagLabels.calibrate(privacy, request.label_bounds, "mean", request.min_size)
-            noise = float(labels.noise_variance(np.ones(1, np.int64))[0])
-            found += [Candidate(design, privacy, bag_error(self._belief, design, noise)) for design in self._designs]
-            if self._belief.family.canonical:
-                operator = MeanOperator.calibrate(privacy, request.label_bounds, sample.matrix)
-                if mechanism not in self._grams:
-                    self._grams[mechanism] = sample.operator_grams(operator.radius, operator.norm)
-                error = operator_error(self._belief, sample.moments, *self._grams[mechanism], operator.noise_variance)
-                found.append(Candidate(None, privacy, error))
-        return sorted(found, key=lambda each: each.error)
+    @cached_property
+    def _what_it_would_take(self) -> str:
+        ranking, epsilon = self._ranking, self._request.epsilon
+        rows = (self._sample.rows * x for x in _DOUBLINGS if ranking.beats_constant(ranking.ranked(epsilon, x)[0]))
+        more = (epsilon * x for x in _DOUBLINGS if ranking.beats_constant(ranking.ranked(epsilon * x)[0]))
+        ways = [*(f"about {n:,.0f} rows" for n in islice(rows, 1)), *(f"ε = {e:g}" for e in islice(more, 1))]
+        return f"nothing is expected to beat the constant. It would take {', or '.join(ways) or 'other features'}."
 
     @property
     def _loss(self) -> str:
@@ -231,12 +168,19 @@ class Plan:
         request, sample = self._request, self._sample
         mean = "" if request.family == "gaussian" else f"a mean of {request.mean:.3g}, "
         facts = [
-            ("best", str(self._candidates[0])),
+            *([] if self.viable else [("not viable", self._what_it_would_take)]),
+            (
+                "best",
+                f"{self._candidates[0]}" + f', fitted with learner="{self.learner}"' * (request.learner != "linear"),
+            ),
             ("rows", f"{sample.rows:,} ({len(sample.matrix):,} read), with {sample.matrix.width:,} features"),
             ("privacy", f"ε = {request.epsilon:g}" + (f", δ = {request.delta:g}" if request.delta else "")),
             ("assumes", f"{mean}a standard deviation of {request.std:.3g}, and {request.explained:.0%} explained"),
             ("error", f"{self._loss} beyond the true model's; raw labels would give {self._raw_error:.3g}"),
+            ("constant", f"its excess error would be {self._ranking.constant_error:.3g}"),
         ]
+        if cap := self._candidates[0].privacy.max_rows_per_unit:
+            facts.append(("users", f"max_rows_per_unit={cap} keeps {self._ranking.kept[cap]:.0%} of the rows"))
         if sample.modelled.levels == MAX_LEVELS < sample.matrix.levels:
             facts.append(("note", f"Only the {MAX_LEVELS} commonest category levels count, so errors will be larger."))
         return facts
@@ -249,7 +193,8 @@ class Plan:
         ]
 
     def __repr__(self) -> str:
-        lines = [f"  {name:<40} {error:>12} {ratio:>13}" for name, error, ratio in self._leaders()]
+        width = max(len(name) for name, _, _ in self._leaders())
+        lines = [f"  {name:<{width}} {error:>12} {ratio:>13}" for name, error, ratio in self._leaders()]
         return "\n".join([facts_text("Plan", self._describe()), "", *lines])
 
     def _repr_html_(self) -> str:

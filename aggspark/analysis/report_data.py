@@ -17,6 +17,7 @@ MAX_BARS = 12
 
 def bag_sizes(release: Contents) -> pd.DataFrame:
     """`low, high, bags`: the number of bags in each range of sizes, empty ranges included."""
+    release = release.parts()[-1]
     facts = release.manifest
     smallest, stop = facts.smallest_bag, facts.largest_bag + 1
     if stop - smallest == 1:
@@ -40,6 +41,7 @@ def sampled_effects(release: Contents, fitted: Fitted, rows: DataFrame | None) -
 
 def sampled_bags(release: Contents, fitted: Fitted, rows: DataFrame | None) -> tuple[pd.DataFrame | None, str]:
     """`prediction, label, size, noise_variance` for some of the bags, and a sentence about them or their absence."""
+    release = release.parts()[-1]
     facts = release.manifest
     if fault := obstacle(fitted, release, rows):
         return None, f"The model cannot predict these bags: this release {fault}"

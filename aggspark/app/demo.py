@@ -48,7 +48,7 @@ def run_demo(spark: SparkSession, folder: str) -> list[str]:
         input={"path": str(out / "clicks"), "id": "click_id", "where": "day < '2026-12-24'"},
         label={"column": "converted", "bounds": (0, 1)},
         features={"numeric": NUMERIC, "categorical": CATEGORICAL},
-        bagging={"strategy": "kmeans", "min_size": 25},
+        bagging={"strategy": "guided", "min_size": 5},
         privacy={"epsilon": 1.0},
         release={"store": str(out / "store"), "name": "demo"},
         model={"family": "binomial", "learner": "trees", "path": str(out / "model"), "onnx": str(out / "model.onnx")},

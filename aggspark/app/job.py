@@ -1,5 +1,6 @@
 """The sections of a job file. Those that the Python API also has are the same specs."""
 
+import warnings
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -11,17 +12,20 @@ from aggspark.bagging.projection import ProjectionBags
 from aggspark.bagging.random import RandomBags
 from aggspark.bagging.sorted import SortedBags
 from aggspark.bagging.strategy import Bagging
-from aggspark.core.errors import AggsparkError, suggestion
+from aggspark.core.errors import AggsparkError, AggsparkWarning, suggestion
 from aggspark.core.spec import Columns, Spec
 from aggspark.features.columns import Features, Label
 from aggspark.fitting.checks import look_up
 from aggspark.fitting.fit import LEARNERS
 from aggspark.fitting.learner import Learner
+from aggspark.guidance.bags import GuidedBags
 from aggspark.models.model import Model
+from aggspark.models.storage import is_stored
 from aggspark.privacy.terms import Budget, Privacy
 
 STRATEGIES = {
-    kind.strategy: kind for kind in (KMeansBags, RandomBags, LabelBags, ProjectionBags, SortedBags, GroupBags)
+    kind.strategy: kind
+    for kind in (KMeansBags, GuidedBags, RandomBags, LabelBags, ProjectionBags, SortedBags, GroupBags)
 }
 
 
@@ -189,11 +193,25 @@ class Job(Section):
     @classmethod
     def _known_strategy(cls, settings: dict[str, Any]) -> dict[str, Any]:
         if "by_model" not in settings:  # That model may be the one that an earlier step is about to save.
-            _bagging(settings)
+            _bagging(settings | {"guide": None} if isinstance(settings.get("guide"), str) else settings)
         return settings
 
     def strategy(self) -> Bagging | None:
-        return None if self.bagging is None else _bagging(self.bagging)
+        if self.bagging is None:
+            return None
+        path = self.bagging.get("guide")
+        return _bagging(self.bagging | {"guide": self._guide(path)} if isinstance(path, str) else self.bagging)
+
+    def _guide(self, path: str) -> Model | None:
+        """On its first day, a job has not yet saved the model that guides the next."""
+        if is_stored(path):
+            return Model.load(path)
+        if path != self.model.path:
+            message = (
+                f'There is no guide at "{path}" yet, so the bags follow a pilot. If there should be, check the path.'
+            )
+            warnings.warn(message, AggsparkWarning, stacklevel=1)
+        return None
 
 
 def _bagging(section: dict[str, Any]) -> Bagging:

@@ -24,12 +24,14 @@ from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import column
 from aggspark.core.locations import catalog_name, local_path
 from aggspark.features.columns import FeatureList
+from aggspark.features.selection import choose_features
 from aggspark.fitting.checks import check_bounds
 from aggspark.fitting.fit import checked_task, fit
 from aggspark.fitting.learner import Layout
 from aggspark.models.model import Model, fitted_of
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.imports import Report, import_aggregates
+from aggspark.releases.manifest import fitted_as
 from aggspark.releases.publish import publish
 from aggspark.releases.release import Release, contents_of
 from aggspark.releases.store import Store, tables_of
@@ -55,7 +57,7 @@ class Steps:
         check_paths(spec)
         if job.label and not job.reports and not spec.releases:
             strategy, private = (job.bagging or {}).get("strategy"), isinstance(job.privacy, Privacy)
-            learner.check(task, Layout(job.release.aggregate, job.release.members, strategy, private))
+            learner.check(task, Layout(fitted_as(job.release.aggregate), job.release.members, strategy, private))
             check_bounds(job.label, needed(job.release.name, "release.name"), task.family)
         if job.mlflow:
             select_experiment(job.mlflow)
@@ -167,7 +169,7 @@ class Steps:
         features: FeatureList = job.features
         if not (job.features and job.features.columns()):
             others = [needed(job.label, "[features] or a [label]").column, id, privacy.unit if privacy else None]
-            features = [name for name in rows.columns if name.lower() not in {o.lower() for o in others if o}]
+            features, _ = choose_features(rows, job.features, others)
         log.info("Planning")
         ranking = plan(
             rows,
@@ -180,6 +182,8 @@ class Steps:
             label_mean=job.plan.label_mean,
             label_std=job.plan.label_std,
             id=id,
+            learner=job.model.learner,
+            unit=privacy.unit if privacy else None,
         )
         self.summary.append(repr(ranking))
 

@@ -71,3 +71,8 @@ def keep_per_unit(rows: DataFrame, most: int) -> DataFrame:
     """At most `most` rows for each `unit`, chosen by key."""
     place = F.row_number().over(Window.partitionBy("unit").orderBy("key", "tie"))
     return rows.withColumn("place", place).where(F.col("place") <= most).drop("place", "unit")
+
+
+def in_share(identity: Column, share: float, seed: int) -> Column:
+    """True for about this share of the identities, whatever their keys are used for."""
+    return F.pmod(F.xxhash64(F.lit("share"), F.lit(seed).cast("long"), identity), F.lit(2**20)) < share * 2**20

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.bagging.keys import count_rows, id_text, keep_per_unit, keyed_by_content, keyed_by_id
+from aggspark.bagging.keys import count_rows, id_text, in_share, keep_per_unit, keyed_by_content, keyed_by_id
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.arrow import Arrow, vector
 from aggspark.core.errors import AggsparkError
@@ -27,13 +27,17 @@ _LOW_BITS = 2**32 - 1
 
 @dataclass(frozen=True)
 class PreparedRows:
-    """`rows` has the columns `key`, `tie`, `numeric` and `slots`, and where they apply `id`, `label` and `guide`."""
+    """`rows` has the columns `key`, `tie`, `numeric` and `slots`, and where they apply `id`, `label`, `guide` and
+    `pilot`.
+    """
 
     rows: DataFrame
     count: int
     encoding: Encoding
     sample: pa.Table
     """A bounded subset of `rows` in the order of their keys. It depends on the data and the seed alone."""
+    dropped: int = 0
+    """The input's rows that were past their user's limit."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Preparation:
     extra: Mapping[str, Column] = field(default_factory=dict)
     """More columns for `rows`. Without an id, `content` tells rows apart and `twin` orders equal ones."""
     secret: str = ""
+    pilot_share: float = 0.0
+    """About this share of the rows, or of the users, get a true `pilot`."""
 
     def apply(self, df: DataFrame) -> PreparedRows:
         guided, columns = self._columns(df)
@@ -66,6 +72,11 @@ class Preparation:
         for name in columns.keys() & {"label", "unit"}:
             fault |= columns[name].isNull()
         rows = self._keyed(encode(guided, encoding, fault=fault, suspect=may_be_huge(df, encoding), **columns))
+        if self.pilot_share:
+            rows = rows.withColumn(
+                "pilot", in_share(F.col("unit" if self.unit else "key"), self.pilot_share, self.bagging.seed)
+            )
+        given = count
         if self.unit:
             # The check has to see every row, or a bad one would be refused under some seeds only.
             self._explain_faults(df, encoding)
@@ -76,10 +87,11 @@ class Preparation:
         if len(_faulty(sample, encoding)):
             self._explain_faults(df, encoding)
             raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
-        return PreparedRows(rows.drop("fault", "suspect", "twin"), count, with_scaling(encoding, sample), sample)
+        encoding = with_scaling(encoding, sample, self.features.bins)
+        return PreparedRows(rows.drop("fault", "suspect", "twin"), count, encoding, sample, given - count)
 
     def _columns(self, df: DataFrame) -> tuple[DataFrame, dict[str, Column]]:
-        guided, guide = self.bagging.guide(df)
+        guided, guide = self.bagging.guide_column(df)
         columns = {
             "id": id_text(df, self.id) if self.id else None,
             "label": self.label.values(df) if self.label else None,
@@ -102,7 +114,16 @@ class Preparation:
         """One scan takes the sample and finds out whether any row is faulty."""
         wanted = min(SAMPLE_ROWS, SAMPLE_VALUES // max(encoding.values_per_row, 1))
         threshold = (wanted << 32) // count
-        names = {"key", "tie", "numeric", "slots", "guide", "fault", *(["label"] if self.sample_labels else [])}
+        names = {
+            "key",
+            "tie",
+            "numeric",
+            "slots",
+            "guide",
+            "pilot",
+            "fault",
+            *(["label"] if self.sample_labels else []),
+        }
         kept = [name for name in rows.columns if name in names]
 
         def until_fault(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -34,7 +34,7 @@ class ProjectionBags(LineBagging):
         if isinstance(self.direction, str):
             direction = principal_direction(encoding.matrix(sample), self.direction)
         else:
-            direction = _weights(self.direction, encoding.feature_names())
+            direction = _weights(self.direction, encoding.with_bins(()).feature_names())
         return lambda rows: along(encoding.matrix(rows), direction)[:, None]
 
 

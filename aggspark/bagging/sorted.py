@@ -36,7 +36,7 @@ class SortedBags(LineBagging):
             )
         return None
 
-    def guide(self, df: DataFrame) -> tuple[DataFrame, Column]:
+    def guide_column(self, df: DataFrame) -> tuple[DataFrame, Column]:
         if not isinstance(self.by, str):
             return prediction(df, fitted_of(self.by))
         field = find(df, self.by, "Sort")

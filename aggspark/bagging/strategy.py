@@ -49,7 +49,7 @@ class Bagging(Spec):
         """A warning, if its bags could reveal labels in a release with or without privacy and members."""
         return None
 
-    def guide(self, df: DataFrame) -> tuple[DataFrame, Column | None]:
+    def guide_column(self, df: DataFrame) -> tuple[DataFrame, Column | None]:
         """A label-free value that it needs for each row, which `space` finds in the column `guide`."""
         return df, None
 

@@ -7,6 +7,8 @@ from pydantic import Field, StrictBool, model_validator
 
 from aggspark.core.errors import AggsparkError
 from aggspark.core.spec import Columns, Spec
+from aggspark.core.stored import Extended
+from aggspark.features.bins import MAX_BINS
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
@@ -59,19 +61,22 @@ class Label(Spec):
         return self.column.lower() + ("" if self.positive is None else f" = {self.positive}")
 
 
-class Features(Spec):
+class Features(Spec, Extended):
     """The public columns that a model predicts from.
 
     `numeric` takes numbers, booleans, dates, arrays and ML vectors. Each `categorical` column, and each cross of
     several columns, gets one indicator for each value, or shares `hash_size` hashed indicators with the others.
+    `bins` cuts each number at up to that many quantiles, so that a linear model can follow curves.
     """
 
     positional = ("numeric", "categorical", "crosses", "hash_size")
+    added = ("bins",)
 
     numeric: Columns = ()
     categorical: Columns = ()
     crosses: tuple[tuple[str, ...], ...] = ()
     hash_size: int | None = Field(default=None, ge=2, le=MAX_LEVELS)
+    bins: int | None = Field(default=None, ge=2, le=MAX_BINS)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

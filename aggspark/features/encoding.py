@@ -3,13 +3,14 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
 from aggspark.core.arrow import Arrow, from_lists, to_lists
-from aggspark.core.stored import Stored
+from aggspark.core.stored import Extended, Stored
+from aggspark.features.bins import Bins, edge_table, write_bins
 from aggspark.features.matrix import MAX_DENSE_WIDTH, Floats, Ints, Matrix
 
 MISSING = "\x00"
@@ -59,7 +60,13 @@ class CategoricalTerm(Stored):
             yield " × ".join(f"{name}={part}" for name, part in zip(self.columns, self.parts(value), strict=True))
 
 
-class Encoding(Stored):
+class Encoding(Stored, Extended):
+    """A row has `values_per_row` values: its numbers, and a slot for each categorical term. A linear model sees
+    `width` columns: the numbers, or with `bins` an indicator for each bin, and then the categories' indicators.
+    """
+
+    added = ("bins",)
+
     numeric: tuple[NumericTerm, ...] = ()
     categorical: tuple[CategoricalTerm, ...] = ()
     hash_size: int | None = None
@@ -69,6 +76,8 @@ class Encoding(Stored):
     """Likewise the standard deviation, or 1 for a constant."""
     absent: tuple[int, ...] = ()
     """The numeric values that the sample never had. Their centre is 0, which stands for nothing."""
+    bins: tuple[Bins, ...] = ()
+    """One for each numeric value, or none."""
 
     @property
     def numbers(self) -> int:
@@ -80,8 +89,18 @@ class Encoding(Stored):
         return self.hash_size or sum(len(term.values) for term in self.categorical)
 
     @property
+    def dense_width(self) -> int:
+        """The columns that are no indicators."""
+        return 0 if self.bins else self.numbers
+
+    @property
+    def first_level(self) -> int:
+        """The column of the first category."""
+        return self.number_columns()[-1].stop if self.bins else self.numbers
+
+    @property
     def width(self) -> int:
-        return self.numbers + self.levels
+        return self.first_level + self.levels
 
     @property
     def values_per_row(self) -> int:
@@ -102,15 +121,31 @@ class Encoding(Stored):
         numbers = [(term.column,) for term in self.numeric for _ in range(term.length or 1)]
         return [*numbers, *(term.columns for term in self.categorical)]
 
+    def with_bins(self, bins: tuple[Bins, ...]) -> "Encoding":
+        return Encoding(**{name: getattr(self, name) for name in Encoding.model_fields} | {"bins": bins})
+
+    def number_columns(self) -> list[range]:
+        return _ranges([max(len(bins.means), bins.missing + 1) for bins in self.bins] or [1] * self.numbers)
+
     def level_ranges(self) -> list[range]:
         """The slots that each categorical term can have. Hashed terms share them all."""
         if self.hash_size:
             return [range(self.hash_size)] * len(self.categorical)
-        ends = np.cumsum([0, *(len(term.values) for term in self.categorical)]).tolist()
-        return list(map(range, ends, ends[1:]))
+        return _ranges([len(term.values) for term in self.categorical])
+
+    def term_columns(self) -> list[range]:
+        """The columns of each of a row's values."""
+        first = self.first_level
+        return [*self.number_columns(), *(range(first + each.start, first + each.stop) for each in self.level_ranges())]
+
+    def number_names(self) -> list[str]:
+        return [name for term in self.numeric for name in term.names()]
 
     def feature_names(self) -> list[str]:
-        names = [name for term in (*self.numeric, *self.categorical) for name in term.names()]  # type: ignore[attr-defined]
+        names = self.number_names()
+        if self.bins:
+            names = [name for number, bins in zip(names, self.bins, strict=True) for name in bins.names(number)]
+        names += [name for term in self.categorical for name in term.names()]
         names += [f"hash[{slot}]" for slot in range(self.hash_size or 0)]
         seen: Counter[str] = Counter()
         for index, name in enumerate(names):
@@ -118,9 +153,10 @@ class Encoding(Stored):
             names[index] = name if seen[name] == 1 else f"{name} #{seen[name]}"
         return names
 
-    @cached_property
-    def _centre(self) -> Floats:
-        return np.array(self.centre, float)
+    def scaling(self) -> tuple[Floats, Floats]:
+        """The centre and the scale of every column. Indicators keep 0 and 1."""
+        dense, rest = self.dense_width, (0, self.width - self.dense_width)
+        return np.pad(self.centre[:dense], rest), np.pad(self.scale[:dense], rest, constant_values=1)
 
     def raw_matrix(self, table: Arrow) -> Matrix:
         """Encoded rows as a matrix in the input's units. A number that is not finite is missing."""
@@ -131,16 +167,38 @@ class Encoding(Stored):
         """`matrix` with the centre for each missing number. It may also hold dense centroids."""
         if (finite := np.isfinite(matrix.numeric)).all():
             return matrix
-        centre = np.pad(self._centre, (0, matrix.numeric.shape[1] - self.numbers))
+        centre = np.pad(self.centre, (0, matrix.numeric.shape[1] - self.numbers))
         return Matrix(np.where(finite, matrix.numeric, centre), matrix.slots, matrix.levels)
 
     def matrix(self, table: Arrow) -> Matrix:
         return self.filled(self.raw_matrix(table))
 
+    def expanded(self, rows: Matrix) -> Matrix:
+        """Rows in the input's units as the columns of a linear model."""
+        if not self.bins:
+            return self.filled(rows)
+        columns, numbers = self.number_columns(), self.numbers
+        slots = np.empty((len(rows), self.values_per_row), np.int32)
+        write_bins(rows.numeric, edge_table([b.edges for b in self.bins]), [b.missing for b in self.bins], slots)
+        slots[:, :numbers] += np.array([each.start for each in columns], np.int32)
+        slots[:, numbers:] = np.where(rows.slots < 0, -1, rows.slots + columns[-1].stop)
+        return Matrix(np.empty((len(rows), 0)), slots, self.width)
+
     def standardise(self, matrix: Matrix) -> Matrix:
-        """`matrix` with its numbers centred and scaled. It may also hold dense centroids, indicators included."""
+        """Expanded rows, or dense centroids, with their numbers centred and scaled."""
+        if self.bins:
+            return matrix
         rest = matrix.numeric.shape[1] - self.numbers
-        return matrix.standardised(np.pad(self._centre, (0, rest)), np.concatenate([self.scale, np.ones(rest)]))
+        return matrix.standardised(np.pad(self.centre, (0, rest)), np.concatenate([self.scale, np.ones(rest)]))
+
+    def design(self, rows: Matrix) -> Matrix:
+        """Rows in the input's units as solvers and stored sums take them."""
+        return self.standardise(self.expanded(rows))
+
+
+def _ranges(lengths: list[int]) -> list[range]:
+    ends = np.cumsum([0, *lengths]).tolist()
+    return list(map(range, ends, ends[1:]))
 
 
 def take_rows(table: pa.Table, order: Ints) -> pa.Table:

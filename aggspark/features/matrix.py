@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from aggspark.core.jit import jit
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
@@ -71,12 +73,13 @@ class Matrix:
     def gram(self, weights: Floats | None = None) -> Floats:
         """Zᵀ diag(weights) Z, where Z is a column of ones followed by this matrix."""
         weighted = self.numeric if weights is None else self.numeric * weights[:, None]
+        weights = np.ones(len(self)) if weights is None else np.require(weights, float, ["C", "W"])
         products = self.numeric.T @ weighted
         if self.levels:
             mixed = self.indicators.T @ weighted
-            scaled = self.indicators if weights is None else sparse.diags_array(weights) @ self.indicators
-            products = np.block([[products, mixed.T], [mixed, (self.indicators.T @ scaled).toarray()]])
-        weights = np.ones(len(self)) if weights is None else weights
+            pairs = np.zeros((self.levels, self.levels))
+            _add_pairs(np.require(self.slots, np.int32, ["C", "W"]), weights, pairs)
+            products = np.block([[products, mixed.T], [mixed, pairs + pairs.T]])
         sums = self.weighted_sums(weights)[None]
         return np.block([[weights.sum(), sums], [sums.T, products]])
 
@@ -87,3 +90,16 @@ def grouping(sizes: Ints, weights: Floats | None = None) -> sparse.csr_array:
     rows = int(starts[-1])
     values = np.ones(rows) if weights is None else weights
     return sparse.csr_array((values, np.arange(rows), starts), shape=(len(sizes), rows))
+
+
+@jit()
+def _add_pairs(slots: NDArray[np.int32], weights: Floats, pairs: Floats) -> None:
+    """Half of the indicators' weighted products: its transpose is the other half."""
+    for row in range(len(slots)):
+        for first in range(slots.shape[1]):
+            one = slots[row, first]
+            if one >= 0:
+                pairs[one, one] += weights[row] / 2
+                for other in slots[row, first + 1 :]:
+                    if other >= 0:
+                        pairs[one, other] += weights[row]

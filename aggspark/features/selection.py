@@ -73,7 +73,8 @@ def choose_features(df: DataFrame, features: FeatureList, others: Iterable[str |
     if not names:
         raise AggsparkError("There are no feature columns. Name at least one column besides the label and the id.")
     text = [name for name in names if isinstance(find(df, name, "Feature").dataType, T.StringType)]
-    return Features(numeric=[n for n in names if n not in text], categorical=text, hash_size=given.hash_size), text
+    numeric = [name for name in names if name not in text]
+    return Features(numeric=numeric, categorical=text, hash_size=given.hash_size, bins=given.bins), text
 
 
 def refuse_label_among(label: Label, names: Iterable[str | None], role: str) -> None:

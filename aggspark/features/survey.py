@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 from aggspark.core.arrow import Arrow, from_lists
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import NUMBERS, SCALARS, as_number, column, find, find_scalar, total
+from aggspark.features.bins import fit_bins
 from aggspark.features.categories import number_remedy, refuse_false_category, warn_of_twins
 from aggspark.features.columns import Features
 from aggspark.features.encoding import CategoricalTerm, Encoding, NumericTerm, composed
@@ -46,8 +47,8 @@ def survey(df: DataFrame, features: Features, guessed: Collection[str], rows: in
     return encoding.model_copy(update={"categorical": _with_values(df, terms, guessed, rows)})
 
 
-def with_scaling(encoding: Encoding, sample: Arrow) -> Encoding:
-    """`encoding` with the centres and scales of a sample of encoded rows."""
+def with_scaling(encoding: Encoding, sample: Arrow, bins: int | None = None) -> Encoding:
+    """`encoding` with the centres and scales, and any bins, of a sample of encoded rows."""
     values = np.ma.masked_invalid(from_lists(sample, "numeric", encoding.numbers))
     # Measuring from the smallest value keeps a constant exactly constant, and loses nothing to a large offset.
     lowest = values.min(axis=0).filled(0)
@@ -55,7 +56,8 @@ def with_scaling(encoding: Encoding, sample: Arrow) -> Encoding:
     centre, scale = lowest + shifted.mean(axis=0).filled(0), shifted.std(axis=0).filled(0)
     scale[scale == 0] = 1
     found = {"centre": centre, "scale": scale, "absent": np.flatnonzero(values.count(axis=0) == 0)}
-    return encoding.model_copy(update={name: tuple(each.tolist()) for name, each in found.items()})
+    scaled = encoding.model_copy(update={name: tuple(each.tolist()) for name, each in found.items()})
+    return scaled.with_bins(fit_bins(values.data, bins)) if bins else scaled
 
 
 def has_fault(df: DataFrame, encoding: Encoding) -> Column:

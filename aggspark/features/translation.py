@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from aggspark.core.arrow import Arrow, from_lists
+from aggspark.features.bins import Bins
 from aggspark.features.encoding import Encoding, NumericTerm
 from aggspark.features.matrix import Ints, Matrix
 
@@ -32,10 +33,18 @@ class Translation:
         slots = np.append(self._level_positions, -1).astype(np.int32)[matrix.slots[:, terms]]
         return Matrix(matrix.numeric[:, self._number_origins], slots, self.target.levels)
 
+    def summed_rows(self, table: Arrow) -> Matrix:
+        """As the source's stored sums know them, which with bins is no better than to the bin."""
+        if not self.source.bins or self.source is self.target:
+            return self.filled_rows(table)
+        bins, matrix = self.source.expanded(self.source.raw_matrix(table)).slots, self.rows(table)
+        values = np.concatenate([each.values for each in self.source.bins])
+        return Matrix(values[bins[:, self._number_origins]], matrix.slots, matrix.levels)
+
     def filled_rows(self, table: Arrow) -> Matrix:
         """With the numbers that the source's centroids and stored sums took for the missing ones."""
         matrix = self.rows(table)
-        if np.isfinite(matrix.numeric).all():
+        if self.source.bins or self.target.bins or np.isfinite(matrix.numeric).all():
             return matrix
         stand_ins = np.array(self.source.centre)
         stand_ins[list(self.source.absent)] = np.nan
@@ -47,6 +56,9 @@ class Translation:
         centroids = from_lists(bags, "centroid", source.width)
         if source is target:
             return Matrix.of_numbers(centroids)
+        if source.bins:
+            (centre, scale), ones = target.scaling(), np.ones((len(centroids), 1))
+            return Matrix.of_numbers((np.hstack([ones, centroids]) @ self.linear_map().T)[:, 1:] * scale + centre)
         moved, known = np.zeros((len(centroids), target.width)), self._level_positions >= 0
         moved[:, : target.numbers] = centroids[:, self._number_origins]
         moved[:, np.flatnonzero(np.isin(self._number_origins, source.absent))] = np.nan
@@ -56,8 +68,10 @@ class Translation:
     def linear_map(self) -> sparse.csr_array:
         """T such that T z is the target's [1, standardised row], where z is the source's. It carries stored sums.
 
-        The target must have all the source's columns.
+        The target must have all the source's columns, and can have bins only if the source has.
         """
+        if self.source.bins:
+            return self._map_of_bins()
         source, target, at = self.source, self.target, np.argsort(self._number_origins)
         centre, scale = np.array(target.centre)[at], np.array(target.scale)[at]
         scale[list(source.absent)] = np.inf
@@ -72,6 +86,25 @@ class Translation:
         entries = np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))
         return sparse.csr_array(entries, shape=(target.width + 1, source.width + 1))
 
+    def _map_of_bins(self) -> sparse.csr_array:
+        """A bin is taken for the mean of its values, as in `summed_rows`."""
+        source, target = self.source, self.target
+        theirs, ours = source.number_columns(), target.number_columns()
+        most = max(map(len, theirs))
+        probes = np.column_stack([np.resize(source.bins[origin].values, most) for origin in self._number_origins])
+        seen = target.design(Matrix(probes, np.zeros((most, len(target.categorical)), np.int32), target.levels))
+        known = np.flatnonzero(self._level_positions >= 0)
+        parts: list[tuple[Any, Any, Any]] = [([1.0], [-1], [-1])]
+        for number, origin in enumerate(self._number_origins):
+            count = len(theirs[origin])
+            rows = seen.slots[:count, number] if target.bins else [ours[number].start] * count
+            parts.append((np.ones(count) if target.bins else seen.numeric[:count, number], rows, theirs[origin]))
+        parts.append(
+            (np.ones(len(known)), target.first_level + self._level_positions[known], source.first_level + known)
+        )
+        values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        return sparse.csr_array((values, (rows + 1, columns + 1)), shape=(target.width + 1, source.width + 1))
+
     @cached_property
     def _number_origins(self) -> Ints:
         """For each of the target's numbers, its place among the source's."""
@@ -85,8 +118,18 @@ class Translation:
         return _positions(_levels(self.source), _levels(self.target))
 
 
+def bins_for(target: Encoding, source: Encoding) -> tuple[Bins, ...]:
+    """The source's bins, in the order of the target's numbers."""
+    return (
+        tuple(source.bins[origin] for origin in _positions(_numbers(target), _numbers(source))) if source.bins else ()
+    )
+
+
 def pooled(encodings: list[Encoding], counts: list[int]) -> Encoding:
-    """The last encoding's terms, with the categories of them all, scaled over the `counts` rows of each."""
+    """The last encoding's terms, with the categories of them all, scaled over the `counts` rows of each.
+
+    It has the last bins that any of them has.
+    """
     last = encodings[-1]
     if len(encodings) == 1:
         return last
@@ -114,6 +157,7 @@ def pooled(encodings: list[Encoding], counts: list[int]) -> Encoding:
         centre=tuple(centre.tolist()),
         scale=tuple(np.where(scale > 0, scale, 1).tolist()),
         absent=tuple(np.flatnonzero(~rows.any(axis=0)).tolist()),
+        bins=next((bins_for(last, encoding) for encoding in reversed(encodings) if encoding.bins), ()),
     )
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pyspark.sql import DataFrame
@@ -9,14 +10,16 @@ from pyspark.sql import DataFrame
 from aggspark.core.errors import AggsparkWarning
 from aggspark.core.frames import require_frame
 from aggspark.fitting.checks import check_labels, check_numbers, look_up, release_list
-from aggspark.fitting.data.doubts import few_bag_doubts, unidentified
-from aggspark.fitting.data.training import TrainingData
-from aggspark.fitting.glm.learner import Glm
+from aggspark.fitting.data.combining import combined
+from aggspark.fitting.data.doubts import few_bag_doubts, swamping, unidentified
+from aggspark.fitting.glm.learner import Glm, curves
 from aggspark.fitting.learner import Layout, Learner, Options, Task
+from aggspark.fitting.level import hold_to_total
 from aggspark.fitting.objective.families import FAMILIES
 from aggspark.fitting.trees.learner import Trees
 from aggspark.models.fitted import Fitted
 from aggspark.models.model import Model
+from aggspark.releases.manifest import fitted_as
 from aggspark.releases.release import Release
 
 LEARNERS: dict[str, type[Learner]] = {"linear": Glm, "trees": Trees}
@@ -44,20 +47,23 @@ def fit(
     contents = release_list(releases)
     if rows is not None:
         require_frame(rows, "rows")
-    data = TrainingData(contents, rows, decay)
+    data = combined(contents, rows, decay)
     for release in contents:
-        facts = release.manifest
         check_labels(release, task.family)
-        learner.check(task, Layout(facts.aggregate, facts.members, facts.strategy, facts.privacy is not None))
+    for facts in data.manifests:
+        learner.check(
+            task, Layout(fitted_as(facts.aggregate), facts.members, facts.strategy, facts.privacy is not None)
+        )
+    if learner.wants_start(data, task):
+        data = data.with_curves()
+        task = replace(task, start=curves(data, task.family))
     outcome = learner.learn(data, task)
 
-    blind, failure = unidentified(data), outcome.failure
-    if data.swamped(task.family):
-        failure = (
-            f"Noise has put the mean label at {data.mean_label:.3g}, where no {family} model can follow, so this "
-            "one means little. Fit more rows or more releases together, or publish with a larger epsilon."
-        )
+    predictor, stray = hold_to_total(outcome.predictor, data, task)
+    blind = unidentified(data)
+    failure = (None if blind else swamping(data, task.family)) or outcome.failure or stray
     doubts = [*(blind or few_bag_doubts(data, task.family)), *outcome.doubts, *filter(None, [failure])]
+    manifests = [release.manifest for release in contents]
     for doubt in doubts:
         warnings.warn(doubt, AggsparkWarning, stacklevel=2)
     return Model(
@@ -65,14 +71,14 @@ def fit(
             encoding=data.encoding,
             label=data.manifests[-1].label,
             family=family,
-            predictor=outcome.predictor,
+            predictor=predictor,
             method=outcome.method,
             reason=outcome.reason,
             converged=outcome.converged,
-            releases=tuple(manifest.name for manifest in data.manifests),
-            rows=data.row_count,
+            releases=tuple(manifest.name for manifest in manifests),
+            rows=sum(manifest.rows for manifest in manifests),
             bags=data.bag_count,
-            private=all(manifest.privacy for manifest in data.manifests),
+            private=all(manifest.privacy for manifest in manifests),
             sound=not failure and not blind,
             notes=(*doubts, *outcome.notes),
         )

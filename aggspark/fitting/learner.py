@@ -22,6 +22,18 @@ class Options(Spec):
 
 
 @dataclass(frozen=True)
+class Start:
+    """A sound linear model to go on from."""
+
+    alone: Predictor
+    """The model to use if nothing can be added to it."""
+    whole: Predictor
+    """The same, drawn towards the constant to leave room."""
+    without_fifth: tuple[Predictor, ...]
+    """That again, with each fifth of the bags left out. Bags that it has seen could not judge what is added to it."""
+
+
+@dataclass(frozen=True)
 class Task:
     """What `fit` was asked for, besides the learner."""
 
@@ -31,6 +43,7 @@ class Task:
     l2: float | None = None
     """None lets the learner choose."""
     intercept: bool = True
+    start: Start | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,10 @@ class Learner(Spec):
     @abstractmethod
     def check(self, task: Task, layout: Layout | None = None) -> None:
         """Refuse a task that it cannot do, or cannot do from a release that is laid out so."""
+
+    def wants_start(self, data: TrainingData, task: Task) -> bool:
+        """Whether it would go on from a curve for each column."""
+        return False
 
     @abstractmethod
     def learn(self, data: TrainingData, task: Task) -> Outcome: ...

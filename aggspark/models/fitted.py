@@ -49,6 +49,10 @@ class Fitted(Stored):
             raise ValueError("The predictor does not suit the encoding.")
         return fitted
 
+    @property
+    def format_version(self) -> int:
+        return 2 if self.encoding.bins else self.predictor.format_version
+
     def predict(self, rows: Matrix) -> Floats:
         return expected_label(self.family, self.predictor.scores(self.encoding, rows))
 

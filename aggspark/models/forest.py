@@ -11,6 +11,7 @@ from aggspark.core.jit import jit
 from aggspark.core.stored import Stored
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Ints, Matrix
+from aggspark.models.linear import Linear
 from aggspark.models.predictor import LearningCurve, Predictor
 
 Levels = tuple[tuple[int, ...], ...]
@@ -47,7 +48,7 @@ class Tree(Stored):
 
 
 class Forest(Predictor):
-    """The score is `base` plus one leaf of each tree. With no trees it is the constant."""
+    """The score is `base`, plus that of any linear model that the trees `start` from, plus one leaf of each tree."""
 
     learner, format_version = "trees", 2
 
@@ -55,15 +56,16 @@ class Forest(Predictor):
     levels: Levels
     trees: tuple[Tree, ...] = ()
     gains: tuple[float, ...]
-    """The fall in the loss that the splits on each of a row's values made."""
+    """The fall in the loss that the splits on each of a row's values made, and its part in the start."""
     depth: int
     rounds: int
     learning_rate: float
     l2: float
     curve: LearningCurve | None = None
+    start: Linear | None = None
 
     def scores(self, encoding: Encoding, rows: Matrix) -> Floats:
-        scores = np.full(len(rows), self.base)
+        scores = self.base + (self.start.scores(encoding, rows) if self.start else np.zeros(len(rows)))
         if self.trees:
             values = np.hstack([rows.numeric, level_codes(rows.slots, self.levels)], dtype=float)
             _add_leaves(np.ascontiguousarray(values), encoding.numbers, scores, *self._arrays)
@@ -72,24 +74,33 @@ class Forest(Predictor):
     def importance(self, encoding: Encoding) -> Floats:
         return np.array(self.gains)
 
+    def shifted(self, by: float) -> "Forest":
+        return self.model_copy(update={"base": self.base + by})
+
     def suits(self, encoding: Encoding) -> bool:
         features = encoding.values_per_row
         same = len(self.levels) == len(encoding.categorical) and len(self.gains) == features
-        return same and all(tree.is_whole(features) for tree in self.trees)
+        return (
+            same
+            and (not self.start or self.start.suits(encoding))
+            and all(tree.is_whole(features) for tree in self.trees)
+        )
 
     def settings(self) -> dict[str, float]:
         return self.model_dump(include={"depth", "rounds", "learning_rate", "l2"})
 
     def describe(self, converged: bool) -> str:
         if not self.trees:
-            return "no trees: the model is the constant"
+            return f"no trees: the model is {'the curves that they would start from' if self.start else 'the constant'}"
         count = f"{self.rounds:,} tree{'s' * (self.rounds > 1)}"
-        return f"{count} of depth {self.depth}, with learning_rate = {self.learning_rate:.3g} and l2 = {self.l2:.3g}"
+        settings = f"learning_rate = {self.learning_rate:.3g} and l2 = {self.l2:.3g}"
+        return (
+            f"{count} of depth {self.depth}{' on top of a curve for each column' * bool(self.start)}, with {settings}"
+        )
 
     def fingerprint(self) -> bytes:
-        return np.array(
-            [self.base, *chain(*(tree.feature + tree.threshold + tree.leaves for tree in self.trees))]
-        ).tobytes()
+        values = chain(*(tree.feature + tree.threshold + tree.leaves for tree in self.trees))
+        return np.array([self.base, *values]).tobytes() + (self.start.fingerprint() if self.start else b"")
 
     def learning_curve(self) -> LearningCurve | None:
         return self.curve

@@ -10,7 +10,7 @@ from aggspark.models.predictor import Coefficients, Predictor
 
 
 class Linear(Predictor):
-    """A missing number counts as its training mean, and a category that was never seen adds nothing."""
+    """A missing number counts as its training mean or has a bin, and a category never seen adds nothing."""
 
     learner, format_version, affine = "linear", 1, True
 
@@ -21,24 +21,27 @@ class Linear(Predictor):
     l2: float = 0.0
     iterations: int = 1
     spreads: tuple[float, ...] | None = None
-    """The standard deviation of each categorical term's part in the score. Early models lack it."""
+    """The standard deviation of each binned or categorical term's part in the score. Early models lack it."""
 
     @cached_property
     def weights(self) -> Floats:
         return np.array(self.coefficients)
 
     def scores(self, encoding: Encoding, rows: Matrix) -> Floats:
-        return self.intercept + encoding.filled(rows).dot(self.weights)
+        return self.intercept + encoding.expanded(rows).dot(self.weights)
 
     def importance(self, encoding: Encoding) -> Floats:
-        spreads = self.spreads_under(encoding, np.ones(encoding.levels)) if self.spreads is None else self.spreads
-        return np.concatenate([self.weights[: encoding.numbers] * encoding.scale, spreads]) ** 2
+        spreads = self.spreads_under(encoding, np.ones(encoding.width)) if self.spreads is None else self.spreads
+        return np.concatenate([(self.weights * encoding.scaling()[1])[: encoding.dense_width], spreads]) ** 2
+
+    def shifted(self, by: float) -> "Linear":
+        return self.model_copy(update={"intercept": self.intercept + by})
 
     def spreads_under(self, encoding: Encoding, counts: Floats) -> Floats:
-        """`spreads`, if the levels occur in these proportions."""
-        weights, spreads = self.weights[encoding.numbers :], []
-        for levels in encoding.level_ranges():
-            part = slice(levels.start, levels.stop)
+        """`spreads`, if the indicator columns occur in these proportions."""
+        weights, spreads = self.weights, []
+        for columns in encoding.term_columns()[encoding.dense_width :]:
+            part = slice(columns.start, columns.stop)
             shares = counts[part] / counts[part].sum()
             spreads.append(np.sqrt(shares @ (weights[part] - shares @ weights[part]) ** 2))
         return np.array(spreads)
@@ -58,5 +61,4 @@ class Linear(Predictor):
 
     def coefficient_table(self, encoding: Encoding) -> Coefficients:
         errors = None if self.standard_errors is None else np.array(self.standard_errors)
-        scale = np.concatenate([encoding.scale, np.ones(encoding.levels)])
-        return Coefficients(self.intercept, self.weights, self.intercept_standard_error, errors, scale)
+        return Coefficients(self.intercept, self.weights, self.intercept_standard_error, errors, encoding.scaling()[1])

@@ -111,7 +111,7 @@ class Model(ModelStage):
 
     def _store(self, path: str, overwrite: bool) -> None:
         content: dict[str, Any] = {"uid": self.uid, "paramMap": {"predictionCol": self.getPredictionCol()}}
-        content |= {"format_version": self._fitted.predictor.format_version, "fitted": self._fitted.to_record()}
+        content |= {"format_version": self._fitted.format_version, "fitted": self._fitted.to_record()}
         write_stage(path, "model", content, overwrite)
 
     def _coefficients(self) -> Coefficients:

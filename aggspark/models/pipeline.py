@@ -34,13 +34,13 @@ class _Fitted(BaseEstimator):
 
 
 class Encoder(TransformerMixin, _Fitted):
-    """Numbers with the missing ones filled, and then indicators."""
+    """Numbers with the missing ones filled, or their bins, and then indicators."""
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
 
     def transform(self, X: Any) -> sparse.csr_array:
-        matrix = self.encoding.filled(_encoded(X, self.encoding))
+        matrix = self.encoding.expanded(_encoded(X, self.encoding))
         return sparse.hstack([sparse.csr_array(matrix.numeric), matrix.indicators], format="csr")
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

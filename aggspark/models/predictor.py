@@ -24,7 +24,7 @@ class Coefficients:
 
 
 class LearningCurve(Stored):
-    """The squared error of the bags' labels after some `rounds`, as a share of the constant's."""
+    """The squared error of the bags' labels after some `rounds`, as a share of that before the first."""
 
     rounds: tuple[int, ...]
     training: tuple[float, ...]
@@ -41,7 +41,7 @@ class Predictor(Stored):
     format_version: ClassVar[int]
     """The first version of the model format that could hold it."""
     affine: ClassVar[bool] = False
-    """Whether the score of a centroid is the mean of its rows' scores."""
+    """Whether, without bins, the score of a centroid is the mean of its rows' scores."""
 
     @abstractmethod
     def scores(self, encoding: Encoding, rows: Matrix) -> Floats:
@@ -50,6 +50,10 @@ class Predictor(Stored):
     @abstractmethod
     def importance(self, encoding: Encoding) -> Floats:
         """How much each of a row's values matters, in any unit (see `Encoding.value_columns`)."""
+
+    @abstractmethod
+    def shifted(self, by: float) -> "Predictor":
+        """With this much added to every score."""
 
     @abstractmethod
     def suits(self, encoding: Encoding) -> bool:

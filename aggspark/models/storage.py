@@ -80,6 +80,10 @@ def _refuse_to_replace(path: str, ours: bool, overwrite: bool) -> None:
         raise AggsparkError(f'"{path}" already holds a model. Choose another path, or use write().overwrite().')
 
 
+def is_stored(path: str) -> bool:
+    return _stored_text(path) is not None
+
+
 def read_stage(path: str, kind: Kind) -> dict[str, Any]:
     if (text := _stored_text(path)) is None:
         raise AggsparkError(f'There is no {kind} at "{path}". Check the path, or fit and save one first.')

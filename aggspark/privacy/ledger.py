@@ -31,7 +31,7 @@ _ATTEMPTS = 100
 class Entry:
     sequence: int = 0
     event: str = ""
-    """`budget`; `claim`, which takes a name and charges its scope; or `settle`, which picks the name's draw."""
+    """`budget`; `claim`, which takes a name and charges its scope; `pilot` or `settle`, which pick the name's draws."""
     name: str | None = None
     scope: str | None = None
     epsilon: float | None = None
@@ -137,12 +137,10 @@ class Ledger:
         """Take the name and charge the scope in one step. A rerun with the same settings is not charged again."""
         return self._append(seen, lambda history: history.to_claim(name, settings, privacy))
 
-    def settle(self, seen: History, name: str, draw: str) -> str:
-        """Offer a finished draw for `name`, and return the only one that may ever be published: the first offered."""
-        entry = Entry(event="settle", name=name, draw=draw)
-        settled = self._append(seen, lambda history: None if history.find("settle", name) else entry).find(
-            "settle", name
-        )
+    def settle(self, seen: History, name: str, draw: str, event: str = "settle") -> str:
+        """Offer a finished draw for `name`, and return the only one that may ever be used: the first offered."""
+        entry = Entry(event=event, name=name, draw=draw)
+        settled = self._append(seen, lambda history: None if history.find(event, name) else entry).find(event, name)
         assert settled and settled.draw
         return settled.draw
 

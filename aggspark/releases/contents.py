@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -13,11 +13,14 @@ from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
 from aggspark.core.sums import Sums
 from aggspark.features.expressions import encode
-from aggspark.releases.manifest import Manifest
+from aggspark.features.outliers import outliers_beyond
+from aggspark.releases.manifest import PILOT_BAG, Manifest
 
 BAGS_SCHEMA = "bag_id long, size long, label double, noise_variance double, centroid array<double>"
 MEMBERS_SCHEMA = "bag_id long, id string, numeric array<double>, slots array<int>"
 LABEL_COLUMNS = ("bag_id", "size", "label", "noise_variance")
+
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,8 @@ class Contents:
     - `sums`, Σ z, and `squares`, Σ ‖z‖², over the rows; `between_squares`, Σ size ‖z‖² over the centroids.
     - `gram`, Σ z zᵀ, up to `MAX_GRAM_WIDTH` features. A mean operator weights it and `sums` by its row weights.
     - For bags: `label_total`, Σ size × released label, and the `min_` and `max_` of `size`, `label` and `noise`.
+      `total_noise`, the variance of that total's noise, and `max_size_without_pilot` are absent from early releases.
+    - `pilot_operator` and `pilot_sums`: a pilot's `operator` and `sums`, over its own bins.
     - `operator`: the noisy Σ w y z. `rados`: one row Σ y z for each random half of the rows, with y = ±1.
     """
 
@@ -61,6 +66,44 @@ class Contents:
             # A rado's first entry sums labels of ±1 over about half the rows.
             return rows / 2 + float(sums["rados"][:, 0].mean()), rows
         return float(sums["label_total"]), rows
+
+    def total_noise(self) -> float:
+        """The variance that noise adds to `label_total`."""
+        facts, sums = self.manifest, self.statistics
+        if facts.operator or "rados" in sums:
+            return facts.operator.noise_variance if facts.operator else facts.rows * facts.row_noise_variance
+        size = facts.rows / facts.bags if facts.aggregate == "sample" else facts.smallest_bag
+        return float(sums.get("total_noise", facts.bags * size**2 * sums["max_noise"]))
+
+    def parts(self) -> list["Contents"]:
+        """As a fit takes it: any pilot as a mean operator, and then the rest."""
+        facts, sums = self.manifest, self.statistics
+        if not (pilot := facts.pilot):
+            return [self]
+        first = {"aggregate": "mean_operator", "rows": pilot.rows, "bags": 0, "smallest_bag": 0, "largest_bag": 0}
+        first |= {"encoding": facts.encoding.with_bins(pilot.bins), "operator": pilot.operator}
+        second = {"rows": facts.rows - pilot.rows, "bags": facts.bags - 1}
+        second["largest_bag"] = int(sums["max_size_without_pilot"])
+        share, others = pilot.rows / sums["pilot_sums"][0], {name: sums[name] for name in sums if name != "gram"}
+        others["label_total"] = sums["label_total"] - share * sums["pilot_operator"][0]
+        others["total_noise"] = sums["total_noise"] - share**2 * pilot.operator.noise_variance
+        totals = {"operator": sums["pilot_operator"], "sums": sums["pilot_sums"]}
+        return [
+            type(self)(facts.model_copy(update=changes), statistics, partial(self._side, is_pilot))
+            for changes, statistics, is_pilot in ((first, totals, True), (second, others, False))
+        ]
+
+    def _side(self, is_pilot: bool, name: str) -> DataFrame:
+        return self.table(name).where((F.col("bag_id") == PILOT_BAG) == is_pilot)
+
+    def outlier_doubts(self) -> list[str]:
+        facts, gram = self.manifest, self.statistics.get("gram")
+        names = facts.outliers or (() if gram is None else outliers_beyond(facts.encoding, gram))
+        return [
+            f'A few extreme values of "{name}" dwarf all its others, so a straight line will learn nothing from it. '
+            'Cap them or make them null, publish with Features(bins=32), or use learner="trees".'
+            for name in names[:_MOST_NAMED]
+        ]
 
     def has_rows(self, rows: DataFrame | None = None) -> bool:
         """Whether `members` can succeed."""
@@ -97,16 +140,21 @@ class Contents:
         return members.drop("id")
 
     def describe(self) -> list[tuple[str, str]]:
-        facts = self.manifest
-        if facts.bags:
+        facts, whole = self.parts()[-1].manifest, self.manifest
+        if facts.aggregate == "randomized_response":
+            bags = "none: each row has a randomized label of its own"
+        elif facts.bags:
             sizes = " to ".join(f"{size:,}" for size in dict.fromkeys([facts.smallest_bag, facts.largest_bag]))
             kind = facts.strategy or "imported"
             bags = f"{facts.bags:,} {kind} bags of {sizes} rows, each with a {facts.aggregate} label"
         else:
             bags = f"none: the release holds {'rados' if facts.aggregate == 'rados' else 'a mean operator'}"
         return [
-            ("rows", f"{facts.rows:,}, with {facts.encoding.width:,} features"),
+            ("rows", f"{whole.rows:,}, with {facts.encoding.width:,} features"),
+            *[("dropped", f"{facts.dropped_rows:,} more rows, past max_rows_per_unit")] * bool(facts.dropped_rows),
             ("bags", bags),
+            *[("pilot", f"{whole.rows - facts.rows:,} of the rows, as a total for each bin and category")]
+            * bool(facts.pilot),
             ("members", facts.members),
             ("privacy", facts.privacy_statement),
             *(("note", note) for note in facts.notes),

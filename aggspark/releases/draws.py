@@ -14,11 +14,13 @@ from pyspark.sql import DataFrame
 
 from aggspark.bagging.label import LabelBags
 from aggspark.bagging.prepared import PreparedRows
-from aggspark.bagging.shards import Cutter, Router
+from aggspark.bagging.shards import BAGS_PER_SHARD, Cutter, Router
 from aggspark.bagging.shuffle import over_shards
 from aggspark.bagging.strategy import Bagging, no_space
 from aggspark.core.arrow import vector
+from aggspark.core.sums import Sums
 from aggspark.privacy.mechanisms import SORTING_SHARE, BagLabels, RowLabels
+from aggspark.privacy.response import best_response
 from aggspark.releases.manifest import Description, Settings
 from aggspark.releases.merging import over_shards_and_merge
 from aggspark.releases.summaries import BagFeatures, Writer, in_bag_order
@@ -31,6 +33,16 @@ class Draw:
     description: Description
     rows: int
     """How many rows it must turn out to hold."""
+    ready: tuple[pa.RecordBatch, ...] = ()
+    """More blobs, which the driver made."""
+
+
+@dataclass(frozen=True)
+class FirstStage:
+    """A pilot that is yet to be drawn, and the rest of the release once that draw is settled on."""
+
+    draw: Callable[[], Sums]
+    rest: Callable[[Sums], Draw]
 
 
 @dataclass(frozen=True)
@@ -41,16 +53,32 @@ class Recipe:
     work: Callable[[int, pa.Table], Iterable[Any]]
     description: Description
     merge: Callable[[int, Iterator[pa.Table]], Iterable[pa.RecordBatch]] | None = None
+    ready: tuple[pa.RecordBatch, ...] = ()
 
     def draw(self, prepared: PreparedRows) -> Draw:
         steps = prepared.rows, self.router, self.router.shards, self.work
         blobs = over_shards_and_merge(*steps, self.merge) if self.merge else over_shards(*steps, DRAW_SCHEMA)
-        return Draw(blobs, self.description, prepared.count)
+        return Draw(blobs, self.description, prepared.count, self.ready)
 
 
 def bag_labels(settings: Settings, min_size: int, share: float = 1.0) -> BagLabels:
     aggregate = "sample" if settings.aggregate == "sample" else "mean"
     return BagLabels.calibrate(settings.privacy, settings.label.bounds, aggregate, min_size, share)  # type: ignore[arg-type]
+
+
+def response_recipe(prepared: PreparedRows, settings: Settings) -> Recipe:
+    """Every row is a bag of its own."""
+    assert settings.privacy
+    mechanism = best_response(settings.privacy, settings.label.bounds, settings.label.bounds == (0, 1))
+    writer, router = Writer(prepared.encoding, settings.members), Router.fit(prepared, no_space, 1)
+
+    def work(shard: int, rows: pa.Table) -> Iterator[pa.RecordBatch]:
+        ids, matrix = shard * BAGS_PER_SHARD + np.arange(len(rows)), writer.matrix(rows)
+        labels, noise = mechanism.release(vector(rows, "label")), np.full(len(rows), mechanism.noise_variance)
+        yield from writer.bag_blobs(BagFeatures.of(ids, np.ones(len(rows), np.int64), matrix), labels, noise)
+        yield from writer.row_blobs(rows, ids, matrix)
+
+    return Recipe(router, work, Description(encoding=prepared.encoding))
 
 
 def bags_recipe(prepared: PreparedRows, settings: Settings, bagging: Bagging) -> Recipe:

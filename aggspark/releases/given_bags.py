@@ -23,7 +23,7 @@ def draw_given_bags(
     """`rows` are `count` of the prepared rows, with `bag_id`, `bag_size` and maybe a known noise's `variance`."""
     shards = -(-count // shard_rows(prepared))
     piece_rows = max(1, shard_rows(prepared) // 8)
-    writer = Writer(prepared.encoding, members)
+    writer, dense = Writer(prepared.encoding, members), prepared.encoding.dense_width
 
     def route(table: pa.Table) -> Ints:
         """A small bag goes whole to its home shard; a large one is spread from there over the following shards."""
@@ -51,7 +51,7 @@ def draw_given_bags(
     def merge(home: int, parts: Iterator[pa.Table]) -> Iterator[pa.RecordBatch]:
         # A fixed order of addition keeps centroids the same to the last bit.
         table = pa.concat_tables(parts).sort_by([("bag_id", "ascending"), ("from", "ascending")]).combine_chunks()
-        pieces = _from_table(table, writer.encoding.numbers, writer.encoding.levels)
+        pieces = _from_table(table, dense, writer.encoding.width - dense)
         ids, first, counts = np.unique(pieces.ids, return_index=True, return_counts=True)
         summing = grouping(counts)
         bags = BagFeatures(

@@ -62,7 +62,7 @@ def import_aggregates(
     preparation = Preparation(chosen, guessed, RandomBags(min_size=1), id, extra=extra)
     with ExitStack() as stack:
         release = publish_once(
-            tables_of(store), name, settings, lambda: _draw(reports, rows, preparation, members, stack)
+            tables_of(store), name, settings, lambda _: _draw(reports, rows, preparation, members, stack)
         )
     for note in contents_of(release).manifest.notes:
         warnings.warn(note, AggsparkWarning, stacklevel=2)
@@ -117,4 +117,4 @@ def _features(
     numeric = [name for name in chosen.numeric if name.lower() not in keys]
     categorical = [name for name in chosen.columns() if name not in numeric]
     unsure = [name for name in guessed if name.lower() not in keys]
-    return Features(numeric=numeric, categorical=categorical, hash_size=chosen.hash_size), unsure
+    return Features(numeric=numeric, categorical=categorical, hash_size=chosen.hash_size, bins=chosen.bins), unsure

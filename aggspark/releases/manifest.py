@@ -9,14 +9,19 @@ from typing import Any, Literal, get_args
 from aggspark.bagging.keys import check_id
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.stored import Stored, check_format
+from aggspark.features.bins import Bins
 from aggspark.features.columns import Features, Label
 from aggspark.features.encoding import Encoding
+from aggspark.privacy.operator import MeanOperator
 from aggspark.privacy.terms import Privacy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that this code reads. Each manifest is written in the oldest version that holds it."""
 
-Aggregate = Literal["mean", "sample", "mean_operator", "rados"]
+Aggregate = Literal["mean", "sample", "mean_operator", "rados", "randomized_response"]
 Members = Literal["features", "ids", "none"]
+
+PILOT_BAG = -1
 
 
 class ReportSettings(Stored):
@@ -57,14 +62,21 @@ class Settings(Stored):
     reports: tuple[ReportSettings, ...] = ()
     """Set for a release of totals made elsewhere. With several reports, a row is a member of several bags."""
 
-    def digest(self) -> str:
+    def digest(self, with_model: bool = False) -> str:
+        """A model to sort by is left out, as it is replaced every day. Version 1 claimed names `with_model`."""
         # Leaving defaults out lets a later version add a setting without orphaning stored names.
         settings = self.model_dump(mode="json", exclude_defaults=True, include=set(Settings.model_fields))
+        if not with_model and self.strategy == "sorted" and isinstance(settings["bagging"]["by"], dict):
+            settings["bagging"]["by"] = {"model": ""}
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
     @property
     def strategy(self) -> str | None:
         return self.bagging["strategy"] if self.bagging else None
+
+    @property
+    def oldest_format(self) -> int:
+        return 2 if self.features.bins or self.aggregate == "randomized_response" else 1
 
 
 class OperatorFacts(Stored):
@@ -74,6 +86,18 @@ class OperatorFacts(Stored):
     norm: int
     offset: float
     noise_variance: float
+
+    @classmethod
+    def of(cls, operator: MeanOperator) -> "OperatorFacts":
+        return cls(**{name: getattr(operator, name) for name in cls.model_fields})
+
+
+class PilotFacts(Stored):
+    """The rows of the bag `PILOT_BAG`, whose labels went into a mean operator over these bins."""
+
+    rows: int
+    bins: tuple[Bins, ...]
+    operator: OperatorFacts
 
 
 class Description(Stored):
@@ -87,10 +111,17 @@ class Description(Stored):
     matches: tuple[Match, ...] = ()
     """One for each imported report."""
     notes: tuple[str, ...] = ()
+    pilot: PilotFacts | None = None
+    guide: str | None = None
+    """The digest of a model that guided the bags."""
+    dropped_rows: int = 0
+    """Left out by `max_rows_per_unit`."""
+    outliers: tuple[str, ...] = ()
+    """The numbers whose scale a few extreme values have set."""
 
 
 class Manifest(Settings, Description):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     name: str
     created_at: datetime
     rows: int
@@ -125,6 +156,11 @@ class Manifest(Settings, Description):
         raise AggsparkError(f"{what} is damaged. Restore the store's manifest table from a backup.")
 
 
+def fitted_as(aggregate: str) -> str:
+    """A randomized response is the noisy mean of a bag of one."""
+    return "mean" if aggregate == "randomized_response" else aggregate
+
+
 def check_choice(setting: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise AggsparkError(f'There is no {setting} "{value}". {suggestion(str(value), choices)}')
@@ -155,7 +191,8 @@ def privacy_statement(settings: Settings) -> str:
         if privacy.unit
         else "any one row's label"
     )
+    how = "randomized response" if settings.aggregate == "randomized_response" else f"{privacy.mechanism.title()} noise"
     return (
-        f"Label differential privacy with {terms} ({privacy.mechanism.title()} noise). It protects {protected}; "
+        f"Label differential privacy with {terms} ({how}). It protects {protected}; "
         "features, and which rows are present, are public."
     )

@@ -1,10 +1,11 @@
 """The steps that turn a draw into a release, so that noise is published once whatever fails or races.
 
 1. Claim the name and charge the budget, in the ledger.
-2. Draw into the work area. Racing or retried jobs may each leave a draw there.
-3. Settle on the first finished draw, in the ledger.
-4. Copy that draw to the published tables, the manifest row last.
-5. Empty the work area.
+2. If there is a pilot, take it through steps 3 and 4 by itself. Nothing is made from it before that.
+3. Draw into the work area. Racing or retried jobs may each leave a draw there.
+4. Settle on the first finished draw, in the ledger.
+5. Copy that draw to the published tables, the manifest row last.
+6. Empty the work area.
 
 A rerun takes up the steps wherever they stopped.
 """
@@ -18,14 +19,14 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.sums import Sums, needs_second_stage, stored_sums, sum_over
 from aggspark.privacy.ledger import History
 from aggspark.privacy.mechanisms import secret_token
-from aggspark.releases.draws import Draw
+from aggspark.releases.draws import Draw, FirstStage
 from aggspark.releases.manifest import Description, Manifest, Settings, privacy_statement
 from aggspark.releases.release import Release, contents_of
 from aggspark.releases.store_tables import StoreTables, release_key
@@ -35,8 +36,12 @@ from aggspark.releases.work import DRAW_SCHEMA
 log = logging.getLogger(__name__)
 
 
-def publish_once(store: StoreTables, name: str, settings: Settings, prepare: Callable[[], Draw]) -> Release:
-    """`prepare` reads and checks the input. It is called only if a draw is needed, and before anything is written."""
+Prepare = Callable[[Sums | None], Draw | FirstStage]
+"""Reads and checks the input. Given the record of a settled pilot, it must go on from that."""
+
+
+def publish_once(store: StoreTables, name: str, settings: Settings, prepare: Prepare) -> Release:
+    """`prepare` is called only if a draw is needed, and before anything is written."""
     store.require_work_area()
     key = release_key(name)
     history = store.history()
@@ -45,11 +50,17 @@ def publish_once(store: StoreTables, name: str, settings: Settings, prepare: Cal
             "This store has a privacy budget, and aggspark cannot account for totals that were made elsewhere. "
             "Import them into a store without a budget."
         )
-    fresh = history.assuming(store.pending_budget).to_claim(name, settings.digest(), settings.privacy) is not None
-    release = _stored(store, name, settings)
+    release, claim = _stored(store, name, settings), history.find("claim", name)
+    digest = settings.digest(with_model=claim is not None and claim.settings != settings.digest())
     if release is None:
-        draw = prepare() if fresh or not history.find("settle", name) else None
+        history.assuming(store.pending_budget).to_claim(name, digest, settings.privacy)
         try:
+            pilot, draw = history.find("pilot", name), None
+            if not history.find("settle", name):
+                draw = prepare(_record(store, name, pilot.draw) if pilot and pilot.draw else None)
+            history = _claimed(store, name, digest, settings, history)
+            if isinstance(draw, FirstStage):
+                draw = _after_pilot(store, name, history, draw, prepare)
             release = _publish(store, name, settings, history, draw)
         except Exception:
             # A job that finished first has emptied the work area under this one.
@@ -73,12 +84,40 @@ def _stored(store: StoreTables, name: str, settings: Settings) -> Release | None
     return release
 
 
-def _publish(store: StoreTables, name: str, settings: Settings, history: History, draw: Draw | None) -> Release:
-    key, token, sums = release_key(name), secret_token(), None
+def _claimed(store: StoreTables, name: str, digest: str, settings: Settings, history: History) -> History:
     store.create()
     if store.pending_budget:
         history = store.ledger.set_budget(history, store.pending_budget)
-    history = store.ledger.claim(history, name, settings.digest(), settings.privacy)
+    return store.ledger.claim(history, name, digest, settings.privacy)
+
+
+def _after_pilot(store: StoreTables, name: str, history: History, stage: FirstStage, prepare: Prepare) -> Draw:
+    log.info("Drawing the pilot")
+    token, record = secret_token(), stage.draw()
+    store.work.write(release_key(name), token, _frame(store.spark, [sums_row(record)]))
+    if (settled := store.ledger.settle(history, name, token, "pilot")) == token:
+        return stage.rest(record)
+    draw = prepare(_record(store, name, settled))
+    assert isinstance(draw, Draw)
+    return draw
+
+
+def _record(store: StoreTables, name: str, token: str) -> Sums:
+    with suppress(AnalysisException):
+        if record := draw_sums(store.work.read(release_key(name), token), many=False):
+            return record
+    raise _gone(name)
+
+
+def _gone(name: str) -> AggsparkError:
+    return AggsparkError(
+        f'The noise for "{name}" was drawn, but is gone from the work area, and a second draw would cost more '
+        "privacy. Open the store with the work area that the first run used, or publish under a new name."
+    )
+
+
+def _publish(store: StoreTables, name: str, settings: Settings, history: History, draw: Draw | None) -> Release:
+    key, token, sums = release_key(name), secret_token(), None
     if draw and not history.find("settle", name):
         log.info("Aggregating %s rows%s", f"{draw.rows:,}", " and adding noise" if settings.privacy else "")
         try:
@@ -86,7 +125,9 @@ def _publish(store: StoreTables, name: str, settings: Settings, history: History
             many = needs_second_stage(draw.rows, draw.description.encoding.width)
             sums = draw_sums(store.work.read(key, token), many)
             floor = (settings.bagging or {}).get("min_size", 1)
-            if sums.get("rows") != draw.rows or sums.get("min_size", np.inf) < floor:
+            pilot = draw.description.pilot
+            counted = sums.get("rows") == draw.rows and sums.get("pilot_rows") == (pilot and pilot.rows)
+            if not counted or sums.get("min_size", np.inf) < floor:
                 raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
         except Exception:
             with suppress(Exception):  # The first failure is the one to report.
@@ -100,10 +141,7 @@ def _publish(store: StoreTables, name: str, settings: Settings, history: History
     except AnalysisException:
         sums = {}
     if not sums or sums.get("rows") != sums.get("expected_rows", -1):
-        raise AggsparkError(
-            f'The noise for "{name}" was drawn, but is gone from the work area, and a second draw would cost more '
-            "privacy. Open the store with the work area that the first run used, or publish under a new name."
-        )
+        raise _gone(name)
     log.info("Writing the release")
     description = Description.model_validate_json(sums.pop("description").tobytes())
     return store.copy(blobs, manifest_of(name, settings, description, sums), sums)
@@ -113,7 +151,11 @@ def _described(draw: Draw) -> DataFrame:
     """The draw with its own description, so that a job which never saw the input can finish publishing it."""
     text = np.frombuffer(draw.description.model_dump_json().encode(), np.uint8)
     row = sums_row({"description": text, "expected_rows": np.asarray(draw.rows)})
-    return draw.blobs.unionByName(draw.blobs.sparkSession.createDataFrame(pa.Table.from_batches([row]), DRAW_SCHEMA))
+    return draw.blobs.unionByName(_frame(draw.blobs.sparkSession, [row, *draw.ready]))
+
+
+def _frame(spark: SparkSession, blobs: list[pa.RecordBatch]) -> DataFrame:
+    return spark.createDataFrame(pa.Table.from_batches(blobs), DRAW_SCHEMA)
 
 
 def draw_sums(blobs: DataFrame, many: bool) -> Sums:
@@ -124,6 +166,7 @@ def manifest_of(name: str, settings: Settings, description: Description, sums: S
     return Manifest(
         **dict(settings),
         **dict(description),
+        format_version=settings.oldest_format,
         name=name,
         created_at=datetime.now(UTC),
         rows=int(sums["rows"]),

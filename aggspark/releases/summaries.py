@@ -11,7 +11,7 @@ from aggspark.core.arrow import BLOB_BYTES, one_blob, pack, pack_in_pieces, to_l
 from aggspark.core.sums import Sums, dump_sums
 from aggspark.features.encoding import Encoding, take_rows
 from aggspark.features.matrix import Floats, Ints, Matrix, grouping
-from aggspark.releases.manifest import Members
+from aggspark.releases.manifest import PILOT_BAG, Members
 
 MAX_GRAM_WIDTH = 1024
 
@@ -48,7 +48,7 @@ class Writer:
     members: Members
 
     def matrix(self, rows: pa.Table) -> Matrix:
-        return self.encoding.standardise(self.encoding.matrix(rows))
+        return self.encoding.design(self.encoding.raw_matrix(rows))
 
     def row_blobs(
         self, rows: pa.Table, bag_ids: Ints, matrix: Matrix, weights: Floats | None = None
@@ -93,14 +93,16 @@ class Writer:
         }
         for name, values in (("size", sizes), ("label", labels), ("noise", noise)):
             sums |= {f"min_{name}": values.min(), f"max_{name}": values.max()}
+        sums["total_noise"] = sizes**2.0 @ noise
+        sums["max_size_without_pilot"] = sizes.max(initial=0, where=bags.ids != PILOT_BAG)
         yield sums_row({name: np.asarray(value) for name, value in sums.items()})
 
     def _centroids(self, bags: BagFeatures, part: slice) -> pa.Array:
         sizes = bags.sizes[part, None]
         if not self.encoding.has_centroids:
             return pa.nulls(len(sizes), pa.list_(pa.float64()))
-        numeric = bags.numeric[part] / sizes * self.encoding.scale + self.encoding.centre
-        return to_lists(np.hstack([numeric, bags.indicators[part].toarray() / sizes]))
+        centre, scale = self.encoding.scaling()
+        return to_lists(np.hstack([bags.numeric[part], bags.indicators[part].toarray()]) / sizes * scale + centre)
 
 
 def in_bag_order(rows: pa.Table, bag_ids: Ints) -> tuple[pa.Table, Ints, Ints]:

@@ -42,10 +42,7 @@ def operator_recipe(prepared: PreparedRows, settings: Settings) -> Recipe:
     def merge(place: int, parts: Iterator[pa.Table]) -> Iterator[pa.RecordBatch]:
         yield sums_row({"operator": operator.release(reduce(np.add, (vector(part, "total") for part in parts)))})
 
-    facts = OperatorFacts(
-        radius=operator.radius, norm=operator.norm, offset=operator.offset, noise_variance=operator.noise_variance
-    )
-    return Recipe(router, work, Description(encoding=prepared.encoding, operator=facts), merge)
+    return Recipe(router, work, Description(encoding=prepared.encoding, operator=OperatorFacts.of(operator)), merge)
 
 
 def rados_recipe(prepared: PreparedRows, settings: Settings) -> Recipe:

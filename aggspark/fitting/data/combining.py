@@ -1,11 +1,31 @@
-"""Whether releases can be fitted together, and the one encoding that they then share."""
+"""Whether releases can be fitted together, and the one data set that they then make."""
 
+from collections.abc import Sequence
 from itertools import combinations
+
+from pyspark.sql import DataFrame
 
 from aggspark.core.errors import AggsparkError
 from aggspark.features.encoding import Encoding
 from aggspark.features.translation import pooled, term_names, unit_clash
+from aggspark.fitting.data.training import TrainingData
+from aggspark.releases.contents import Contents
 from aggspark.releases.manifest import Manifest
+
+
+def combined(releases: Sequence[Contents], rows: DataFrame | None, decay: float) -> TrainingData:
+    """Releases from oldest to newest. Each step of age multiplies a release's weight by `decay`."""
+    encoding = common_encoding([release.manifest for release in releases])
+    weighted = [
+        (part, decay**age)
+        for age, release in zip(reversed(range(len(releases))), releases, strict=True)
+        # Without its rows, a pilot's totals cannot be predicted.
+        for part in release.parts()[0 if release.has_rows(rows) else -1 :]
+    ]
+    bags, others = ([each for each in weighted if bool(each[0].manifest.bags) == kind] for kind in (True, False))
+    return TrainingData(
+        bags or others, encoding, rows, TrainingData(others, encoding, rows) if bags and others else None
+    )
 
 
 def common_encoding(manifests: list[Manifest]) -> Encoding:
@@ -22,7 +42,7 @@ def disagreement(first: Manifest, second: Manifest) -> str | None:
     def facts(manifest: Manifest) -> dict[str, object]:
         return {
             "labels": manifest.label.meaning(),
-            "kinds": "bags" if manifest.bags else manifest.aggregate,
+            "kinds": "rados" if manifest.aggregate == "rados" else "totals",
             **{f"{kind} features": names for kind, names in term_names(manifest.encoding).items()},
             "hash sizes": manifest.encoding.hash_size,
         }
@@ -33,5 +53,9 @@ def disagreement(first: Manifest, second: Manifest) -> str | None:
             if isinstance(one, list) and isinstance(other, list):
                 one, other = [name for name in one if name not in other], [name for name in other if name not in one]
             return f"{differ} {what}: {one!s:.200} against {other!s:.200}."
+    for binned, plain in ((first, second), (second, first)):
+        # Only the members of bags can be cut into bins afterwards.
+        if binned.encoding.bins and not plain.encoding.bins and (not plain.bags or plain.members == "none"):
+            return f'{differ} bins: "{plain.name}" has none.'
     clash = unit_clash(first.encoding, second.encoding)
     return clash and f"{differ} units: {clash}."

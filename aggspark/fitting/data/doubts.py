@@ -2,9 +2,33 @@
 
 import math
 
+import numpy as np
+
 from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.objective.bags import MIN_BAGS
 from aggspark.fitting.objective.families import BINOMIAL, Family
+
+MORE_SIGNAL = (
+    "Fit more rows or more releases together, or publish with a larger epsilon. `plan` says how much it takes."
+)
+
+CLEAR = 5.0
+"""Deviations of its noise by which a mean label must clear the family's limits, to be right within a factor of 2."""
+
+
+def swamping(data: TrainingData, family: Family) -> str | None:
+    """A warning, if the mean label is at one of the family's limits, or so noisy that it might be."""
+    parts = [(part.mean_label, part.mean_noise) for part in filter(None, (data, data.totals))]
+    weights = [1 / max(noise, 1e-200) for _, noise in parts]
+    mean, deviation = np.average([mean for mean, _ in parts], weights=weights), sum(weights) ** -0.5
+    if min(mean - family.lowest, family.highest - mean) > CLEAR * deviation:
+        return None
+    if not data.noisy:
+        return f"Every label is {mean:.3g}, so there is nothing to learn. Check the label's column and its value."
+    return (
+        f"Noise swamps the labels: their mean was released as {mean:.3g} ± {deviation:.2g}, so even the overall level "
+        f"of this {family.name} model may be far off. {MORE_SIGNAL}"
+    )
 
 
 def unidentified(data: TrainingData) -> list[str]:

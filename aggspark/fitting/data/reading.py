@@ -77,17 +77,17 @@ class BlockReader:
                 yield from block.slice(index, index + 1).pieces(f"{self.place}:{bag_id}", SPLIT_ROWS)
 
     def row_blocks(self, batches: Iterator[pa.RecordBatch], operator: OperatorFacts | None) -> Iterator[Block]:
-        """Each row as a bag of its own, with the weight that the release's mean operator gave it."""
-        source = self.translation.source
+        """Each row as a bag of its own, whose `count` is the weight that the release's mean operator gave it."""
+        source, target = self.translation.source, self.translation.target
         for table in regrouped(batches, self.shard_rows):
             weights = np.ones(len(table))
             if operator:
-                weights = row_weights(source.standardise(source.matrix(table)), operator.radius, operator.norm)
-            bags = Bags.of(np.arange(len(table)), 0.0, weight=self.weight * weights)
-            yield from Block.of_centroids(self._standardised(table), bags).cut()
+                weights = row_weights(source.design(source.raw_matrix(table)), operator.radius, operator.norm)
+            bags = Bags.of(np.arange(len(table)), 0.0, count=weights, weight=self.weight * weights)
+            yield from Block.of_centroids(target.design(self.translation.summed_rows(table)), bags).cut()
 
     def _standardised(self, members: pa.Table) -> Matrix:
-        return self.translation.target.standardise(self.translation.filled_rows(members))
+        return self.translation.target.design(self.translation.filled_rows(members))
 
     @property
     def row_values(self) -> int:
@@ -96,7 +96,7 @@ class BlockReader:
 
     @property
     def bag_values(self) -> int:
-        return self.translation.target.width + 4
+        return max(self.translation.source.width, self.translation.target.width) + 4
 
     @property
     def shard_rows(self) -> int:

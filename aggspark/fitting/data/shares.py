@@ -1,10 +1,10 @@
 """The members dealt out to workers that each hold their share for the whole of a fit, in a compact form."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +21,16 @@ from aggspark.fitting.objective.bags import Bags, scrambled
 from aggspark.releases.batches import bags_of_members, spread_bags
 from aggspark.releases.contents import LABEL_COLUMNS
 
-Compact = Callable[[Matrix], NDArray[Any]]
-"""Rows in the input's units to rows of small integers."""
-
 _PARTS_SCHEMA = "address long, place long, part binary"
 _BAGS_PER_WORKER = 64
 """A bag with more than this fraction of a worker's rows is spread over all the workers, which keeps them even."""
+
+
+class Compact(NamedTuple):
+    """What is kept of rows in the input's units: small integers, and any scores to start from."""
+
+    codes: Callable[[Matrix], NDArray[Any]]
+    offsets: Sequence[Callable[[Matrix], Floats]] = ()
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,13 @@ class Share:
     spread: Ints
     """For a bag that other workers hold rows of too, its number among the `spread_bags`. Otherwise -1."""
     spread_bags: int = 0
+    offsets: Sequence[Floats] = ()
 
     def by_row(self) -> "Share":
         """Each row as a bag of its own, with its bag's label."""
         owner, ones = np.repeat(np.arange(len(self.rows)), self.rows), np.ones(len(self.codes), np.int64)
         bags = replace(self.bags.take(owner), count=ones.astype(float))
-        return Share(self.codes, ones, ones, bags, self.draw[owner], -ones)
+        return Share(self.codes, ones, ones, bags, self.draw[owner], -ones, offsets=self.offsets)
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,9 @@ class Dealer:
     """Each release's bags that are spread over the workers."""
 
     def compacted(self, place: int, members: Arrow) -> pa.Table:
-        codes = self.compact(self.readers[place].translation.rows(members))
-        return pa.table({"bag_id": members["bag_id"], "codes": to_lists(codes)})
+        rows, (codes, offsets) = self.readers[place].translation.rows(members), self.compact
+        scores = {f"offset {number}": offset(rows) for number, offset in enumerate(offsets)}
+        return pa.table({"bag_id": members["bag_id"], "codes": to_lists(codes(rows)), **scores})
 
     def receive(self, batches: Iterator[pa.RecordBatch]) -> Share:
         """From one worker's partition of `deal`."""
@@ -84,16 +90,17 @@ class Dealer:
             spread = np.where(np.isin(ids, large), first_spread[place] + np.searchsorted(large, ids), -1)
             draw = ((scrambled(ids + (place + 1) * 7919**4) >> np.uint64(12)) + 0.5) / 2**52
             codes = from_lists(table, "codes", reader.translation.target.values_per_row).take(order, axis=0)
-            parts.append([codes, rows, vector(own, "size"), draw, spread, *reader.bags(own).columns()])
-        codes, rows, sizes, draw, spread, *labels = (np.concatenate(each) for each in zip(*parts, strict=True))
-        return Share(codes, rows, sizes, Bags(*labels), draw, spread, int(first_spread[-1]))
+            offsets = np.column_stack([codes[:, :0], *(vector(table, name)[order] for name in table.column_names[2:])])
+            parts.append([codes, offsets, rows, vector(own, "size"), draw, spread, *reader.bags(own).columns()])
+        codes, offsets, rows, sizes, draw, spread, *labels = (np.concatenate(each) for each in zip(*parts, strict=True))
+        return Share(codes, rows, sizes, Bags(*labels), draw, spread, int(first_spread[-1]), list(offsets.T.copy()))
 
 
 def whole_share(data: TrainingData, compact: Compact) -> Share:
     """All the rows, on the driver."""
     bags = [release.collect_bags() for release in data.releases]
     dealer = Dealer(data.readers, compact, [table.slice(0, 0) for table in bags])
-    members = {i: [dealer.compacted(i, release.collect_members(data.rows))] for i, release in enumerate(data.releases)}
+    members = {place: [dealer.compacted(place, data.collect(place))] for place in range(len(bags))}
     return dealer.share(members, {place: [table] for place, table in enumerate(bags)})
 
 

@@ -10,47 +10,63 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from aggspark.core.errors import AggsparkError
+from aggspark.features.bins import usual_bins
+from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Matrix
-from aggspark.features.translation import Translation
+from aggspark.features.translation import Translation, bins_for
 from aggspark.fitting.data.blocks import Block, Blocks, LocalBlocks
-from aggspark.fitting.data.combining import common_encoding
 from aggspark.fitting.data.reading import BlockReader
 from aggspark.fitting.data.spark_blocks import BlockFrame, member_frames, open_blocks
-from aggspark.fitting.objective.families import Family
 from aggspark.fitting.objective.losses import OVERDISPERSION
 from aggspark.releases.contents import Contents
+from aggspark.releases.manifest import fitted_as
 
 LOCAL_VALUES = 8_000_000
 """Up to this many stored values are fitted on the driver, where a pass costs no Spark job."""
 
 _SAMPLE_VALUES = 1 << 21
+_BIN_ROWS = 20_000
 
 
 class TrainingData:
-    """Releases from oldest to newest. Each step of age multiplies a release's weight by `decay`."""
+    """Releases of one kind, each with a weight. Beside bags, `totals` holds any mean operators."""
 
-    def __init__(self, releases: Sequence[Contents], rows: DataFrame | None = None, decay: float = 1.0) -> None:
-        self.releases, self.rows = list(releases), rows
-        self.manifests = [release.manifest for release in releases]
-        self.encoding = common_encoding(self.manifests)
+    def __init__(
+        self,
+        weighted: Sequence[tuple[Contents, float]],
+        encoding: Encoding,
+        rows: DataFrame | None = None,
+        totals: "TrainingData | None" = None,
+    ) -> None:
+        self.releases, self.rows = [release for release, _ in weighted], rows
+        self.manifests = [release.manifest for release in self.releases]
+        self.encoding, self.totals = encoding, totals
         self.readers = [
-            BlockReader(
-                place,
-                Translation(manifest.encoding, self.encoding),
-                decay ** (len(releases) - 1 - place),
-                sampled=manifest.aggregate == "sample",
-            )
-            for place, manifest in enumerate(self.manifests)
+            BlockReader(place, Translation(facts.encoding, encoding), weight, sampled=facts.aggregate == "sample")
+            for place, (facts, (_, weight)) in enumerate(zip(self.manifests, weighted, strict=True))
         ]
+        self._collected: dict[int, pa.Table] = {}
         self.pass_bytes = 8 * (self.encoding.width + 1)
         """About the size of the sums that one partition returns from a pass. A learner with larger ones says so."""
 
     def __iter__(self) -> Iterator[tuple[Contents, BlockReader]]:
         return zip(self.releases, self.readers, strict=True)
 
+    def with_curves(self) -> "TrainingData":
+        """With bins: its own, or else those of its latest totals, or else new ones."""
+        sources = [facts.encoding for facts in self.totals.manifests] if self.totals else []
+        if self.encoding.bins or not self.encoding.numbers or not all(source.bins for source in sources):
+            return self
+        bins = bins_for(self.encoding, sources[-1]) if sources else usual_bins(self.sample(_BIN_ROWS).numeric)
+        return self.encoded_as(self.encoding.with_bins(bins))
+
+    def encoded_as(self, encoding: Encoding) -> "TrainingData":
+        weighted = [(release, reader.weight) for release, reader in self]
+        return TrainingData(weighted, encoding, self.rows, self.totals and self.totals.encoded_as(encoding))
+
     @property
     def aggregates(self) -> set[str]:
-        return {manifest.aggregate for manifest in self.manifests}
+        return {fitted_as(manifest.aggregate) for manifest in self.manifests}
 
     @property
     def row_count(self) -> int:
@@ -75,7 +91,14 @@ class TrainingData:
 
     @property
     def has_centroids(self) -> bool:
-        return self.encoding.has_centroids
+        return (
+            self.encoding.has_centroids and self.carries_sums and all(m.encoding.has_centroids for m in self.manifests)
+        )
+
+    @property
+    def carries_sums(self) -> bool:
+        """Whether what the releases added up can be put in the common encoding."""
+        return not self.encoding.bins or all(manifest.encoding.bins for manifest in self.manifests)
 
     @property
     def has_split_bags(self) -> bool:
@@ -87,24 +110,36 @@ class TrainingData:
         return sum(release.manifest.rows * reader.row_values for release, reader in self) <= LOCAL_VALUES
 
     @property
+    def own_bags(self) -> bool:
+        """Whether a strategy cut the bags, and so could have cut more. Groups and reports are as few as they are."""
+        return all(manifest.strategy not in (None, "group", "label") for manifest in self.manifests)
+
+    @property
     def overlapping(self) -> bool:
         """Whether some rows are members of several bags."""
         return any(len(manifest.reports) > 1 for manifest in self.manifests)
 
     @property
     def noisy(self) -> bool:
-        return any(release.statistics.get("max_noise", 0) > 0 for release in self.releases)
+        return any(release.total_noise() > 0 for release in self.releases)
+
+    @property
+    def has_laplace_counts(self) -> bool:
+        """Whether each bag's total is a count of its rows, plus Laplace noise."""
+        return all(
+            facts.privacy
+            and (facts.privacy.mechanism, facts.aggregate, facts.label.bounds) == ("laplace", "mean", (0, 1))
+            for facts in self.manifests
+        )
 
     @property
     def overdispersion(self) -> float:
-        return 0.0 if all(manifest.keys_are_features for manifest in self.manifests) else OVERDISPERSION
-
-    def swamped(self, family: Family) -> bool:
-        """Whether noise has put the mean label where no model of the family can follow."""
-        return self.noisy and not family.lowest < self.mean_label < family.highest
+        """A guided bag is large only where its rows hardly vary, and is full before a model's error can add up."""
+        exempt = (manifest.keys_are_features or manifest.strategy == "guided" for manifest in self.manifests)
+        return 0.0 if all(exempt) else OVERDISPERSION
 
     def stores(self, name: str) -> bool:
-        return all(name in release.statistics for release in self.releases)
+        return self.carries_sums and all(name in release.statistics for release in self.releases)
 
     def total(self, name: str) -> Floats:
         """A stored sum of [1, standardised row] or of its outer product, in the common encoding, over all releases."""
@@ -123,13 +158,30 @@ class TrainingData:
         weights = np.array([reader.weight for reader in self.readers])
         return float(weights @ labels / (weights @ rows))
 
-    def sample(self, count: int) -> Matrix:
+    @property
+    def mean_noise(self) -> float:
+        """The variance that noise adds to `mean_label`."""
+        rows = sum(reader.weight * release.label_total()[1] for release, reader in self)
+        return sum(reader.weight**2 * release.total_noise() for release, reader in self) / rows**2
+
+    def collect(self, place: int) -> pa.Table:
+        """One release's members, on the driver."""
+        if place not in self._collected:
+            self._collected[place] = self.releases[place].collect_members(self.rows)
+        return self._collected[place]
+
+    def samples(self, count: int) -> Iterator[Matrix]:
         """Up to about `count` members in the input's units, from each release in proportion to its rows."""
         share = min(count, _SAMPLE_VALUES // self.encoding.values_per_row) / self.row_count
-        parts = [
-            reader.translation.rows(release.sample_members(int(share * release.manifest.rows) + 16, self.rows))
-            for release, reader in self
-        ]
+        for release, reader in self:
+            wanted = int(share * release.manifest.rows) + 16
+            whole = wanted >= release.manifest.rows
+            yield reader.translation.rows(
+                self.collect(reader.place) if whole else release.sample_members(wanted, self.rows)
+            )
+
+    def sample(self, count: int) -> Matrix:
+        parts = list(self.samples(count))
         numeric, slots = np.vstack([part.numeric for part in parts]), np.vstack([part.slots for part in parts])
         return Matrix(numeric, slots, self.encoding.levels)
 
@@ -149,9 +201,7 @@ class TrainingData:
     def members(self) -> AbstractContextManager[Blocks]:
         """Every bag with its rows."""
         if self.fits_on_driver:
-            return _local(
-                reader.member_block(r.collect_members(self.rows), r.collect_bags()).cut() for r, reader in self
-            )
+            return _local(reader.member_block(self.collect(reader.place), r.collect_bags()).cut() for r, reader in self)
         frames = [frame for r, reader in self for frame in member_frames(r, r.members(self.rows), reader)]
         return open_blocks(frames, self.pass_bytes)
 
@@ -159,7 +209,7 @@ class TrainingData:
         """One row a bag, without labels, weighted as in the mean operators."""
         each = [(r, partial(reader.row_blocks, operator=r.manifest.operator), reader.row_values) for r, reader in self]
         if self.fits_on_driver:
-            return _local(read(_batches(r.collect_members(self.rows))) for r, read, _ in each)
+            return _local(read(_batches(self.collect(place))) for place, (_, read, _) in enumerate(each))
         frames = [BlockFrame(r.members(self.rows).drop("bag_id"), read, r.manifest.rows * n) for r, read, n in each]
         return open_blocks(frames, self.pass_bytes)
 

@@ -25,6 +25,8 @@ def choose_method(data: TrainingData, problem: Problem) -> Choice:
     linear, aggregates = problem.family is GAUSSIAN, data.aggregates
     if aggregates == {"mean_operator"}:
         return Choice("mean_operator", "the release holds the likelihood's one sum over labels")
+    if data.totals:
+        return Choice("bag", "a bag's label, and a column's total, estimate sums of predictions over their rows")
     if aggregates == {"rados"}:
         if linear or data.has_members:
             return Choice("mean_operator", "the mean of the rados estimates the likelihood's one sum over labels")

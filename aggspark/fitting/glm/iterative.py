@@ -5,14 +5,18 @@ from functools import partial
 
 import numpy as np
 
+from aggspark.features.matrix import Floats
 from aggspark.fitting.data.blocks import Blocks
-from aggspark.fitting.glm.newton import TOLERANCE, newton
+from aggspark.fitting.glm.evidence import weigh
+from aggspark.fitting.glm.newton import TOLERANCE, Descent, newton
 from aggspark.fitting.glm.passes import GlmLoss
 from aggspark.fitting.glm.path import fit_along_path
 from aggspark.fitting.glm.problem import Problem, Solution
-from aggspark.fitting.glm.quadratic import Ridge
+from aggspark.fitting.glm.quadratic import Quadratic, Ridge
 from aggspark.fitting.glm.tuning import choose_l2, fold_count
-from aggspark.fitting.objective.losses import OVERDISPERSION, estimate_dispersion
+from aggspark.fitting.objective.bags import MIN_BAGS
+from aggspark.fitting.objective.families import BINOMIAL
+from aggspark.fitting.objective.losses import OVERDISPERSION, estimate_dispersion, lack_of_fit
 
 PREFERRED_L2 = 18.0
 """For the bag loss under a link: coefficients of about ±0.25, unless the bags clearly show larger ones.
@@ -21,6 +25,8 @@ That loss can mimic a non-linear effect by pushing some rows of each bag into th
 reward this and rows do not, so cross-validation over bags errs towards too small a penalty.
 """
 _TUNING_ROUNDS = 5
+_FROM_NOISE = "chosen by marginal likelihood, as most of the labels' variance is noise"
+_STEEP = 5.0
 
 
 def with_bag_defaults(problem: Problem, overdispersion: float = OVERDISPERSION) -> Problem:
@@ -28,18 +34,29 @@ def with_bag_defaults(problem: Problem, overdispersion: float = OVERDISPERSION) 
     return replace(problem, overdispersion=overdispersion, preferred_l2=PREFERRED_L2)
 
 
-def fit_glm(problem: Problem, blocks: Blocks, by_row: bool = False) -> Solution:
-    """Match each bag's mean prediction to its label, or with `by_row` each row's prediction."""
+def fit_glm(problem: Problem, blocks: Blocks, by_row: bool = False, anchor: Floats | None = None) -> Solution:
+    """Match each bag's mean prediction to its label, or with `by_row` each row's prediction.
+
+    A model too wide for a Hessian is penalised for its distance from any `anchor`.
+    """
     family = problem.family
-    base = family.mean(np.array([family.link(problem.mean_label)]))
-    loss = GlmLoss(family, 1.0, problem.overdispersion * float(family.variance(base)[0]), by_row)
+    loss = GlmLoss(family, 1.0, lack_of_fit(family, problem.mean_label, problem.overdispersion), by_row)
     if not problem.has_hessian:
-        return fit_along_path(problem, loss, blocks)
+        return fit_along_path(problem, loss, blocks, anchor)
 
     # l2 and the dispersion are read off the Gauss-Newton model, which improves with the fit: so they alternate.
     folds = fold_count(problem)
     model, passes = loss.quadratic(blocks, problem.start(), folds), 1
-    l2, reason = choose_l2(problem, model)
+    evidence = weigh(problem, model, _scale(problem, model)) if problem.wary else None
+    # Where most of a label's variance is noise, a flexible model follows it upward but cannot follow it below 0. Those
+    # bags then weigh more, and seem to confirm it. The constant's residuals cannot be misled so.
+    noisy = problem.l2 is None and model.sums["noise squares"] > model.sums["unit squares"]
+
+    def choose(model: Quadratic, ridge: Ridge | None = None) -> tuple[float, str]:
+        chosen = choose_l2(problem, model, ridge)
+        return max(chosen, (evidence.l2, _FROM_NOISE)) if evidence and noisy else chosen
+
+    l2, reason = choose(model)
     dispersion = 1.0
     # Poisson labels far below 1 have such wide standard errors that any step would look small beside them.
     unit = min(1.0, float(model.hessian[0, 0]))
@@ -47,7 +64,7 @@ def fit_glm(problem: Problem, blocks: Blocks, by_row: bool = False) -> Solution:
         evaluate = partial(loss.quadratic, blocks, folds=folds)
         rough = newton(problem, evaluate, model, l2, unit * dispersion, max_passes=6)
         model, passes, previous = rough.model, passes + rough.passes, (l2, dispersion)
-        l2, reason = choose_l2(problem, model, rough.ridge)
+        l2, reason = choose(model, rough.ridge)
         if family.has_dispersion:
             dispersion = estimate_dispersion(model.sums, float(rough.ridge.freedom(l2)))
             if model.sums["noise squares"] > 0:
@@ -60,6 +77,9 @@ def fit_glm(problem: Problem, blocks: Blocks, by_row: bool = False) -> Solution:
     descent = newton(problem, partial(loss.quadratic, blocks), model, l2, TOLERANCE * unit * dispersion)
     ridge, passes = descent.ridge, passes + descent.passes
     solution = Solution(descent.theta, l2, reason, passes, descent.converged, undetermined=ridge.undetermined)
+    solution = replace(solution, evidence=evidence.nats if evidence else None)
+    if not l2 and _separates(loss, blocks, descent):
+        return replace(solution, separated=True, no_errors_reason="the labels are separated")
     if obstacle := problem.obstacle_to_errors(model.sums["bags"], ridge.rank):
         return replace(solution, no_errors_reason=obstacle)
     if family.has_dispersion:
@@ -70,3 +90,18 @@ def fit_glm(problem: Problem, blocks: Blocks, by_row: bool = False) -> Solution:
     pull = problem.penalised * descent.theta * (l2 if problem.l2 is None and l2 <= problem.preferred_l2 else 0)
     covariance = Ridge(problem, final.hessian).covariance(final.sums["meat"] + np.outer(pull, pull), l2, dispersion)
     return replace(solution, passes=passes + 1, covariance=covariance, dispersion=dispersion)
+
+
+def _scale(problem: Problem, constant: Quadratic) -> float:
+    """How much the labels vary about the constant, as a multiple of what the loss assumes."""
+    seen = max(float(constant.sums["squares"] / constant.sums["bags"]), 1e-300)
+    if problem.family.has_dispersion:
+        return seen
+    return max(1.0, seen) if problem.family is not BINOMIAL and constant.sums["bags"] >= MIN_BAGS else 1.0
+
+
+def _separates(loss: GlmLoss, blocks: Blocks, descent: Descent) -> bool:
+    """Whether a steep model loses nothing by being twice as steep."""
+    if loss.family is not BINOMIAL or np.abs(descent.theta[1:]).max() < _STEEP:
+        return False
+    return loss.gradient(blocks, 2 * descent.theta)["loss"] <= descent.model.loss + 1e-3

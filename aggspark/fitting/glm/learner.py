@@ -5,23 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 from aggspark.core.errors import AggsparkError
 from aggspark.features.encoding import Encoding
-from aggspark.features.matrix import Floats, Ints
+from aggspark.features.matrix import Floats, Ints, Matrix
 from aggspark.fitting.checks import look_up
+from aggspark.fitting.data.doubts import MORE_SIGNAL, swamping
 from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.glm.choice import choose_method
-from aggspark.fitting.glm.methods import METHODS
-from aggspark.fitting.glm.problem import Problem, Solution
+from aggspark.fitting.glm.evidence import SIGNAL
+from aggspark.fitting.glm.methods import METHODS, jointly
+from aggspark.fitting.glm.problem import MAX_NEWTON_WIDTH, Problem, Solution
 from aggspark.fitting.glm.tuning import folds_for
-from aggspark.fitting.learner import Layout, Learner, Outcome, Task
-from aggspark.fitting.objective.families import GAUSSIAN
+from aggspark.fitting.learner import Layout, Learner, Outcome, Start, Task
+from aggspark.fitting.objective.bags import FIFTHS
+from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN, Family
 from aggspark.models.linear import Linear
 
 log = logging.getLogger(__name__)
 
-_HASHED_SAMPLE = 20_000
+_SAMPLE = 20_000
+_ROOM = 0.7
+"""Trees start from this share of the curves. What is left lets them give an effect to the rows that have it."""
 
 
 class Glm(Learner):
@@ -49,17 +55,74 @@ class Glm(Learner):
             doubts.append(
                 "Without its members' features, the fit had to use centroids, which is less accurate. Pass rows=."
             )
-        failure = f"The fit did not converge in {solution.passes} passes. A larger l2 makes the problem easier."
+        if method != "bag" and data.totals:
+            doubts.append(f'method="{method}" leaves the per-column totals unused. Use method="auto".')
+        if not data.encoding.bins:
+            doubts += dict.fromkeys(doubt for release in data.releases for doubt in release.outlier_doubts())
+        failure = _failure(data, problem, solution)
+        if failure and solution.covariance is not None:
+            solution = replace(solution, covariance=None, no_errors_reason="the fit is unreliable")
         fields = _in_input_units(solution, data.encoding, task.intercept)
         return Outcome(
             _with_spreads(Linear(**fields, l2=solution.l2, iterations=solution.passes), data),
             method,
             reason,
             solution.converged,
-            None if solution.converged else failure,
+            failure,
             tuple(doubts),
             tuple(_notes(problem, solution, data.encoding)),
         )
+
+
+def curves(data: TrainingData, family: Family) -> Start | None:
+    """A curve for each column, if the labels support one. Past a Hessian's width, only totals are worth fitting so."""
+    if data.encoding.width > MAX_NEWTON_WIDTH:
+        outcome = Glm().learn(data.totals, Task(family)) if data.totals and family.canonical else None
+        return (
+            Start(outcome.predictor, outcome.predictor, (outcome.predictor,) * FIFTHS)
+            if outcome and not outcome.failure
+            else None
+        )
+    log.info("Fitting a curve for each column")
+    problem, size = replace(_problem(data, Task(family)), leaves_out_fifths=True), data.encoding.width + 1
+    data.pass_bytes = 8 * FIFTHS * size * (size + 1)
+    with data.members() as members:
+        solution = jointly(data, problem.without_errors("a start needs none"), members, data.totals)
+    if _failure(data, problem, solution):
+        return None
+    sample = data.encoding.design(data.sample(_SAMPLE))
+    thetas = [_drawn_in(theta, sample, family) for theta in (solution.theta, *solution.without_fifth)]
+    alone, whole, *others = (
+        Linear(**_in_input_units(replace(solution, theta=theta), data.encoding, intercept=True), l2=solution.l2)
+        for theta in (solution.theta, *thetas)
+    )
+    return Start(_with_spreads(alone, data), _with_spreads(whole, data), tuple(others))
+
+
+def _drawn_in(theta: Floats, sample: Matrix, family: Family) -> Floats:
+    """With `_ROOM` of every effect, and the same mean prediction."""
+    effects = sample.dot(theta[1:])
+    mean, reach = family.mean(theta[0] + effects).mean(), np.abs(effects).max() + 1e-6 * (1 + abs(theta[0]))
+    shift = optimize.brentq(lambda by: family.mean(theta[0] + by + _ROOM * effects).mean() - mean, -reach, reach)
+    return np.append(theta[0] + shift, _ROOM * theta[1:])
+
+
+def _failure(data: TrainingData, problem: Problem, solution: Solution) -> str | None:
+    if solution.separated:
+        return "The features separate the labels perfectly, so the coefficients have no limit. Give an l2 above 0."
+    if not solution.converged:
+        return f"The fit did not converge in {solution.passes} passes. A larger l2 makes the problem easier."
+    if not data.totals and data.own_bags and data.encoding.values_per_row > data.bag_count:
+        return (
+            f"{data.bag_count:,} bags cannot tell apart the effects of {data.encoding.values_per_row:,} features. "
+            "Publish more rows or smaller bags, or choose fewer features."
+        )
+    if problem.wary and solution.evidence is not None and solution.evidence < SIGNAL:
+        return (
+            "The totals show no more signal than chance and noise would, so the model is no better than the constant. "
+            f"{MORE_SIGNAL}"
+        )
+    return None
 
 
 def _check_method(method: str, task: Task, aggregate: str) -> None:
@@ -78,29 +141,43 @@ def _check_method(method: str, task: Task, aggregate: str) -> None:
 
 def _with_spreads(model: Linear, data: TrainingData) -> Linear:
     """Stored sums give each level's frequency. Hashed terms share their levels, so only rows tell them apart."""
-    if data.encoding.hash_size and data.has_members:
-        spreads = np.append(model.coefficients[data.encoding.numbers :], 0)[data.sample(_HASHED_SAMPLE).slots].std(0)
+    if (data.encoding.hash_size or not data.carries_sums) and data.has_members:
+        weights, rows = model.weights[data.encoding.dense_width :], data.encoding.expanded(data.sample(_SAMPLE))
+        spreads = np.append(weights, 0)[rows.slots].std(0)
     else:
-        spreads = model.spreads_under(data.encoding, data.total("sums")[1 + data.encoding.numbers :])
+        spreads = model.spreads_under(data.encoding, data.total("sums")[1:])
     return model.model_copy(update={"spreads": tuple(spreads.tolist())})
 
 
 def _problem(data: TrainingData, task: Task) -> Problem:
     encoding = data.encoding
-    origin = None if task.intercept else np.pad(-np.divide(encoding.centre, encoding.scale), (0, encoding.levels))
-    problem = Problem(task.family, encoding.width, data.mean_label, task.l2, origin, independent=not data.overlapping)
+    zeros = Matrix(
+        np.zeros((1, encoding.numbers)), np.full((1, len(encoding.categorical)), -1, np.int32), encoding.levels
+    )
+    problem = Problem(
+        task.family,
+        encoding.width,
+        data.mean_label,
+        task.l2,
+        origin=None if task.intercept else encoding.design(zeros).dense()[0],
+        independent=not data.overlapping,
+        wary=data.noisy or (data.own_bags and encoding.width >= data.bag_count),
+        laplace_counts=task.family is BINOMIAL and data.has_laplace_counts,
+    )
+    if data.totals and not all(manifest.pilot for manifest in data.totals.manifests):
+        problem = problem.without_errors("the totals and the bags may be of the same rows")
     if data.overlapping:
         return problem.without_errors("the bags share rows, so their labels are not independent")
     if any(manifest.strategy == "label" and manifest.largest_bag > 1 for manifest in data.manifests):
         return problem.without_errors("the bags were formed from the labels, which selects their errors")
-    return problem.without_errors("noise swamps the labels") if data.swamped(task.family) else problem
+    return problem.without_errors("noise swamps the labels") if swamping(data, task.family) else problem
 
 
 def _in_input_units(solution: Solution, encoding: Encoding, intercept: bool) -> dict[str, Any]:
     if not np.isfinite(solution.theta).all():
         raise AggsparkError("The fit overflowed. Rescale features or labels of extreme size, or give a larger l2.")
-    scale = np.concatenate([encoding.scale, np.ones(encoding.levels)])
-    at_zero = np.concatenate([[1.0], -np.pad(encoding.centre, (0, encoding.levels)) / scale])
+    centre, scale = encoding.scaling()
+    at_zero = np.concatenate([[1.0], -centre / scale])
     fields: dict[str, Any] = {
         "intercept": float(at_zero @ solution.theta) if intercept else 0.0,
         "coefficients": (solution.theta[1:] / scale).tolist(),
@@ -119,11 +196,12 @@ def _unidentified_columns(directions: Floats, encoding: Encoding) -> Ints:
 
     Hashed slots are left out, since most may be empty and none belongs to one term.
     """
-    parts, first = [directions[:, 1 : 1 + encoding.numbers]], 1 + encoding.numbers
-    for term in encoding.categorical if len(directions) and not encoding.hash_size else ():
-        levels = directions[:, first : first + len(term.values)]
+    parts, terms = [directions[:, 1 : 1 + encoding.dense_width]], encoding.term_columns()
+    for columns in terms[encoding.dense_width : encoding.numbers if encoding.hash_size else None] * bool(
+        len(directions)
+    ):
+        levels = directions[:, 1 + columns.start : 1 + columns.stop]
         parts.append(levels - np.median(levels, axis=1, keepdims=True))
-        first += len(term.values)
     return np.flatnonzero((np.abs(np.hstack(parts)) > 1e-4).any(axis=0))
 
 
@@ -131,8 +209,8 @@ def _notes(problem: Problem, solution: Solution, encoding: Encoding) -> list[str
     notes = list(solution.notes)
     if problem.l2 is None:
         notes.append(f"l2 is {solution.l2_reason}.")
-    # Each categorical term adds up to the intercept, which a penalty settles without comment.
-    if (unknown := len(solution.undetermined)) > (len(encoding.categorical) if solution.l2 else 0):
+    # Each binned or categorical term adds up to the intercept, which a penalty settles without comment.
+    if (unknown := len(solution.undetermined)) > (encoding.values_per_row - encoding.dense_width if solution.l2 else 0):
         notes.append(
             f"The bags leave {unknown:,} combination{'s' * (unknown > 1)} of coefficients "
             "undetermined: columns are constant or collinear, or outnumber the bags. This is the minimum-norm answer."

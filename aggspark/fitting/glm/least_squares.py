@@ -8,14 +8,17 @@ import numpy as np
 from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
 from aggspark.fitting.data.blocks import Block, Blocks
+from aggspark.fitting.glm.evidence import weigh
 from aggspark.fitting.glm.passes import fold_sums
 from aggspark.fitting.glm.problem import Problem, Solution
 from aggspark.fitting.glm.quadratic import Quadratic, Ridge
-from aggspark.fitting.glm.tuning import choose_l2, fixed_l2, fold_count, l2_against_noise
+from aggspark.fitting.glm.tuning import choose_l2, fixed_l2, fold_count
+from aggspark.fitting.objective.bags import MIN_BAGS
 from aggspark.fitting.objective.losses import estimate_dispersion
 
 _UNEVEN = 0.1
 """Weights that are off by this coefficient of variation cost 1% in variance: past it they get a second pass."""
+_SPARE_BAGS = 3
 
 
 def fit_linear(problem: Problem, centroids: Blocks) -> Solution:
@@ -87,8 +90,10 @@ def _solve(problem: Problem, model: Quadratic, meat: Floats) -> Solution:
     l2, reason = choose_l2(problem, model, ridge)
     # The weights are rescaled, so a default l2 would shrink no harder however loud the noise.
     if problem.l2 is None and fixed_l2(problem, sums["bags"]) and sums["noise squares"] > 0:
-        needed = l2_against_noise(problem, model, ridge, float(sums["noise squares"] / sums["weight"]))
+        needed = weigh(problem, model, float(sums["noise squares"] / sums["weight"]), ridge).l2
         l2, reason = max((l2, reason), (needed, "chosen from the known noise, as no bags can be held out"))
+    # Against the constant's own residuals, which is hard on a few bags with a strong signal. They get a second look.
+    evidence = weigh(problem, model, max(float(sums["squares"] / sums["weight"]), 1e-300), ridge)
     step = ridge.step(model.theta, model.gradient, l2)
     theta = model.theta + step
     if l2 == 0 and not ridge.known.all():
@@ -98,9 +103,13 @@ def _solve(problem: Problem, model: Quadratic, meat: Floats) -> Solution:
     freedom = float(ridge.freedom(l2))
     squares = max(float(sums["squares"]) + 2 * model.change(step), 0.0)
     dispersion = estimate_dispersion(sums, freedom, squares)
-    solution = Solution(theta, l2, reason, 1, dispersion=dispersion, undetermined=ridge.undetermined)
+    # The variance of a label of unit weight, noise included.
+    unit = float(dispersion * sums["unit squares"] + sums["noise squares"]) / sums["weight"]
+    if ridge.rank + _SPARE_BAGS <= sums["bags"] < MIN_BAGS:
+        evidence = weigh(problem, model, unit, ridge)
+    solution = Solution(
+        theta, l2, reason, 1, dispersion=dispersion, undetermined=ridge.undetermined, evidence=evidence.nats
+    )
     if obstacle := problem.obstacle_to_errors(sums["bags"], ridge.rank):
         return replace(solution, no_errors_reason=obstacle)
-    # The variance of a label of unit weight, noise included.
-    unit = (dispersion * sums["unit squares"] + sums["noise squares"]) / sums["weight"]
     return replace(solution, covariance=ridge.covariance(unit * meat, l2, unit))

@@ -14,17 +14,18 @@ from scipy import linalg
 from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats, Matrix
 from aggspark.fitting.data.blocks import Block, Blocks
+from aggspark.fitting.glm.evidence import Evidence, most_likely, weigh
 from aggspark.fitting.glm.lbfgs import Lbfgs
 from aggspark.fitting.glm.newton import TOLERANCE, Descent, newton
 from aggspark.fitting.glm.passes import label_free_loss
 from aggspark.fitting.glm.problem import GIVEN, TOO_WIDE, Problem, Solution
-from aggspark.fitting.glm.quadratic import Quadratic, Ridge
+from aggspark.fitting.glm.quadratic import Quadratic
 from aggspark.fitting.glm.tuning import l2_grid
 from aggspark.fitting.objective.bags import Bags
 from aggspark.fitting.objective.families import Family
 
 _EVIDENCE = "chosen by marginal likelihood, from the operator and its known noise"
-_NO_RESIDUALS = "a mean operator does not show the residual variance of a Gaussian label"
+NO_RESIDUALS = "a mean operator does not show the residual variance of a Gaussian label"
 _ROUNDS = 6
 
 
@@ -44,19 +45,22 @@ def fit_operator(problem: Problem, rows: Blocks, operator: Operator) -> Solution
     noise = operator.noise / operator.dispersion
     likelihood = partial(_likelihood, problem.family, rows, operator.total)
     exact, passes = likelihood(problem.start()), 1
-    l2 = _choose_l2(problem, exact, noise, operator.dispersion)
+    first = _weigh(problem, exact, noise, operator.dispersion)
+    l2 = first.l2 if problem.l2 is None else problem.l2
     # The gap's covariance and l2 are read off the Hessian, which settles as the fit does: so they alternate.
     for attempt in range(_ROUNDS):
         rough = _descend(problem, likelihood, exact, noise, l2, operator.dispersion)
         exact, passes, previous = rough.model, passes + rough.passes, l2
-        l2 = _choose_l2(problem, exact, noise, operator.dispersion)
+        if problem.l2 is None:
+            l2 = _weigh(problem, exact, noise, operator.dispersion).l2
         if attempt and np.isclose(l2, previous, rtol=0.35, atol=0):
             break
     descent = _descend(problem, likelihood, exact, noise, l2, TOLERANCE * operator.dispersion)
     reason, passes, ridge = _EVIDENCE if problem.l2 is None else GIVEN, passes + descent.passes, descent.ridge
     solution = Solution(descent.theta, l2, reason, passes, descent.converged, undetermined=ridge.undetermined)
+    solution = replace(solution, evidence=first.nats)
     if problem.family.has_dispersion:
-        return replace(solution, no_errors_reason=_NO_RESIDUALS)
+        return replace(solution, no_errors_reason=NO_RESIDUALS)
     meat = rows.sum(partial(_sampling_variance, problem.family, descent.theta))["meat"]
     if noise:
         lever = _gap_precision(exact.hessian, noise) @ descent.model.hessian
@@ -93,8 +97,8 @@ def _descend(
     """
     if not noise:
         return newton(problem, likelihood, exact, l2, tolerance)
-    weigh = partial(_squared_gap, _gap_precision(exact.hessian, noise))
-    descent = newton(problem, lambda theta: weigh(likelihood(theta)), weigh(exact), l2, tolerance)
+    gap = partial(_squared_gap, _gap_precision(exact.hessian, noise))
+    descent = newton(problem, lambda theta: gap(likelihood(theta)), gap(exact), l2, tolerance)
     return replace(descent, model=descent.model.sums["exact"])
 
 
@@ -109,25 +113,8 @@ def _squared_gap(precision: Floats, exact: Quadratic) -> Quadratic:
     return Quadratic(exact.theta, loss, (lever @ gap)[None], (lever @ exact.hessian)[None], {"exact": exact})
 
 
-def _choose_l2(problem: Problem, exact: Quadratic, noise: float, dispersion: float) -> float:
-    if problem.l2 is not None:
-        return problem.l2
-    model = _squared_gap(_gap_precision(exact.hessian, noise), exact) if noise else exact
-    ridge = Ridge(problem, model.hessian)
-    known = ridge.known & (ridge.penalty > 1e-12)
-    signal = (model.hessian @ model.theta - model.gradient) @ ridge.directions[:, known]
-    grid = l2_grid(problem, exact.hessian.diagonal())
-    return _most_likely(grid, signal / np.sqrt(dispersion), ridge.curvature[known], ridge.penalty[known])
-
-
-def _most_likely(grid: Floats, signal: Floats, curvature: Floats, penalty: Floats | float) -> float:
-    """The l2 whose prior best explains independent signals of variance curvature + curvature² / (l2 · penalty)."""
-
-    def surprise(l2: float) -> float:
-        variance = curvature * (1 + curvature / (l2 * penalty))
-        return float(np.sum(np.log(variance) + signal**2 / variance))
-
-    return float(min(grid, key=surprise))
+def _weigh(problem: Problem, exact: Quadratic, noise: float, dispersion: float) -> Evidence:
+    return weigh(problem, _squared_gap(_gap_precision(exact.hessian, noise), exact) if noise else exact, dispersion)
 
 
 def _fit_by_lbfgs(problem: Problem, rows: Blocks, operator: Operator) -> Solution:
@@ -141,17 +128,17 @@ def _fit_by_lbfgs(problem: Problem, rows: Blocks, operator: Operator) -> Solutio
     solver = Lbfgs(problem, evaluate, first)
     seen = (solver.curvature > 0) & (problem.penalised > 0)
     reliability = solver.curvature[seen] / (solver.curvature[seen] + operator.noise / operator.dispersion)
-    l2, reason = problem.l2, GIVEN
-    if l2 is None:
-        gap = first["gradient"] - first["first row"] * first["gradient"][0] / first["first row"][0]
-        signal = reliability * gap[seen] / np.sqrt(operator.dispersion)
-        grid = l2_grid(problem, first["diagonal"])
-        l2, reason = _most_likely(grid, signal, reliability * solver.curvature[seen], 1.0), _EVIDENCE
+    gap = first["gradient"] - first["first row"] * first["gradient"][0] / first["first row"][0]
+    signal, grid = reliability * gap[seen] / np.sqrt(operator.dispersion), l2_grid(problem, first["diagonal"])
+    evidence = most_likely(grid, signal, reliability * solver.curvature[seen], 1.0)
+    l2, reason = (evidence.l2, _EVIDENCE) if problem.l2 is None else (problem.l2, GIVEN)
     # A column that no row has holds pure noise.
     penalty = np.full(problem.width + 1, np.inf)
     penalty[seen] = l2 / reliability
     converged = solver.minimise(np.minimum(penalty, 1e30))
-    return Solution(solver.theta, l2, reason, solver.passes, converged, no_errors_reason=TOO_WIDE)
+    return Solution(
+        solver.theta, l2, reason, solver.passes, converged, no_errors_reason=TOO_WIDE, evidence=evidence.nats
+    )
 
 
 def _likelihood(family: Family, rows: Blocks, total: Floats, theta: Floats) -> Quadratic:

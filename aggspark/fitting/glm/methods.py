@@ -2,21 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from aggspark.core.errors import AggsparkError
-from aggspark.fitting.data.blocks import LocalBlocks
+from aggspark.fitting.data.blocks import Blocks, LocalBlocks
 from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.glm.em import fit_em
 from aggspark.fitting.glm.iterative import fit_glm, with_bag_defaults
+from aggspark.fitting.glm.joint import ColumnTotals, fit_jointly
 from aggspark.fitting.glm.least_squares import fit_linear, fit_linear_instances
-from aggspark.fitting.glm.mean_operator import Operator, fit_operator, rows_with_gram, variance_within
+from aggspark.fitting.glm.mean_operator import NO_RESIDUALS, Operator, fit_operator, rows_with_gram, variance_within
+from aggspark.fitting.glm.prior import Prior
 from aggspark.fitting.glm.problem import MAX_NEWTON_WIDTH, Problem, Solution
 from aggspark.fitting.glm.proportions import methods as proportions
 from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
 from aggspark.fitting.learner import Options
-from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
+from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN, POISSON
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,13 @@ class Method:
 
 def bag(data: TrainingData, problem: Problem) -> Solution:
     # Without a link, or with one row a bag, the mean prediction is the prediction at the centroid.
-    if data.has_centroids and (problem.family is GAUSSIAN or (data.largest_bag == 1 and not data.has_members)):
+    exact = data.has_centroids and (problem.family is GAUSSIAN or (data.largest_bag == 1 and not data.has_members))
+    if problem.has_hessian and (data.totals or data.encoding.bins):
+        with data.centroids() if exact else data.members() as blocks:
+            return jointly(data, problem, blocks, data.totals)
+    if data.totals:
+        return _from_totals(data, data.totals, problem)
+    if exact:
         return aggregate(data, problem)
     if problem.family is not GAUSSIAN and data.largest_bag > 1:
         problem = with_bag_defaults(problem, data.overdispersion)
@@ -43,18 +53,48 @@ def bag(data: TrainingData, problem: Problem) -> Solution:
         return fit_glm(problem, members)
 
 
+def jointly(data: TrainingData, problem: Problem, bags: Blocks | None, totals: TrainingData | None) -> Solution:
+    if problem.family is not GAUSSIAN:
+        problem = replace(problem, overdispersion=data.overdispersion)
+    prior = Prior.of(data.encoding)
+    if totals is None:
+        return fit_jointly(problem, prior, bags, None)
+    totals.pass_bytes, total, dispersion = data.pass_bytes, totals.total("operator"), 1.0
+    maps = [(reader.translation.linear_map(), reader.weight * release.total_noise()) for release, reader in totals]
+    noise = reduce(add, (variance * to_common @ to_common.T for to_common, variance in maps))
+    if not bags and problem.family is GAUSSIAN:
+        problem, dispersion = problem.without_errors(NO_RESIDUALS), _likely_variance(totals, Operator(total))
+        if totals.stores("gram"):
+            rows = LocalBlocks([rows_with_gram(totals.total("gram"))])
+            return fit_jointly(problem, prior, None, ColumnTotals(rows, total, noise), dispersion)
+    with totals.weighted_rows() as blocks:
+        return fit_jointly(problem, prior, bags, ColumnTotals(blocks, total, noise), dispersion)
+
+
+def _from_totals(data: TrainingData, totals: TrainingData, problem: Problem) -> Solution:
+    """Too wide for one joint fit: the bags correct a model of the totals. Gamma's link is also Poisson's."""
+    family = problem.family if problem.family.canonical else POISSON
+    totals.pass_bytes = data.pass_bytes
+    first = mean_operator(totals, replace(problem, family=family, mean_label=totals.mean_label))
+    with data.members() as members:
+        second = fit_glm(replace(problem, overdispersion=data.overdispersion), members, anchor=first.theta)
+    evidence = max(first.evidence or 0, 0) + max(second.evidence or 0, 0)
+    return replace(second, passes=first.passes + second.passes, evidence=evidence)
+
+
 def aggregate(data: TrainingData, problem: Problem) -> Solution:
     exact = problem.family is GAUSSIAN or data.largest_bag == 1
     if exact and not data.has_centroids:
         return bag(data, problem)
-    if problem.family is GAUSSIAN:
+    smooth = data.encoding.bins and problem.has_hessian
+    if problem.family is GAUSSIAN and not smooth:
         with data.centroids(once=True) as centroids:
             return fit_linear(problem, centroids)
     if not exact:
         reason = "under a link the aggregate loss is biased, as a centroid's prediction is not its bag's mean"
         problem = replace(problem.without_errors(reason), overdispersion=data.overdispersion)
     with data.centroids() as centroids:
-        return fit_glm(problem, centroids)
+        return jointly(data, problem, centroids, None) if smooth else fit_glm(problem, centroids)
 
 
 def instance(data: TrainingData, problem: Problem) -> Solution:
@@ -86,6 +126,8 @@ def em(data: TrainingData, problem: Problem) -> Solution:
 def mean_operator(data: TrainingData, problem: Problem) -> Solution:
     if data.aggregates == {"rados"}:
         return proportions.operator_of_rados(data, problem)
+    if data.encoding.bins and problem.has_hessian:
+        return jointly(data, problem, None, data)
     weighted = zip(data.readers, data.manifests, strict=True)
     noise = sum(reader.weight**2 * facts.operator.noise_variance for reader, facts in weighted if facts.operator)
     operator = Operator(data.total("operator"), noise)

@@ -37,14 +37,14 @@ def newton(
     tolerance: float = TOLERANCE,
     max_passes: int = MAX_PASSES,
 ) -> Descent:
-    """Minimise loss + l2 ‖θ‖² / 2, starting from a point whose `model` is already known."""
-    passes, penalty, previous = 0, l2 * problem.penalised, np.inf
+    """Minimise loss + l2 · penalty / 2, starting from a point whose `model` is already known."""
+    passes, penalty, previous = 0, l2 * problem.penalty, np.inf
     secants: list[Secant] = []
     while True:
-        ridge, gradient = Ridge(problem, model.hessian), model.gradient + penalty * model.theta
+        ridge, gradient = Ridge(problem, model.hessian), model.gradient + penalty @ model.theta
         step = ridge.step(model.theta, model.gradient, l2)
         gain = -float(gradient @ step)
-        if gain <= max(tolerance, 1e-13 * abs(model.objective(l2))):
+        if gain <= max(tolerance, 1e-13 * abs(model.objective(1, penalty))):
             return Descent(model.theta + step, model, ridge, passes, converged=True)
         # Slow progress means that the Gauss-Newton Hessian lacks curvature, which the last steps have measured.
         secants, previous = secants[-_MEMORY:] if gain > previous / 10 else secants[-1:], gain
@@ -57,11 +57,11 @@ def newton(
                 return Descent(model.theta, model, ridge, passes, converged=False)
             trial = evaluate(model.theta + length * step)
             passes += 1
-            fall = model.objective(l2) - trial.objective(l2)
+            fall = model.objective(1, penalty) - trial.objective(1, penalty)
             if fall >= 0.1 * length * gain:
                 break
             length = shorter(length, gain, fall)
-        secants.append((length * step, trial.gradient + penalty * trial.theta - gradient))
+        secants.append((length * step, trial.gradient + penalty @ trial.theta - gradient))
         model = trial
 
 

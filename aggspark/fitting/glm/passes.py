@@ -5,7 +5,7 @@ with its real bag's label.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from aggspark.features.matrix import Floats, Matrix, grouping
 from aggspark.fitting.data.blocks import BLOCK_VALUES, Block, Blocks
 from aggspark.fitting.glm.quadratic import Quadratic
 from aggspark.fitting.objective.bags import Bags
+from aggspark.fitting.objective.counts import sharpened
 from aggspark.fitting.objective.families import Family
 from aggspark.fitting.objective.losses import BagLoss, residual_sums
 
@@ -27,6 +28,8 @@ class GlmLoss(BagLoss):
     """With `by_row`, each row is a bag of its own with its real bag's label."""
 
     by_row: bool = False
+    sharpened_at: Floats | None = None
+    """For counts under Laplace noise: a θ near which whole bags' loss should follow the exact likelihood."""
 
     def quadratic(self, blocks: Blocks, theta: Floats, folds: int = 1, meat: bool = False) -> Quadratic:
         """The Gauss-Newton model at `theta`, from one pass. With `meat`, also the covariance of the gradient."""
@@ -39,6 +42,10 @@ class GlmLoss(BagLoss):
 
     def _block_quadratic(self, theta: Floats, folds: int, meat: bool, block: Block) -> Sums:
         block = block.by_row() if self.by_row else block
+        if self.sharpened_at is not None and block.piece_of is None:
+            near = self.family.mean(block.predictor(self.sharpened_at))
+            means = (block.bag_sums(each) / block.rows for each in (near, self.family.variance(near)))
+            block = replace(block, bags=sharpened(block.bags, *means))
         if len(block.matrix) == len(block.bags) and block.piece_of is None:
             mean = self.family.mean(block.predictor(theta))
             moments = np.array([mean, self.family.variance(mean), self.family.slope(mean)])

@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from aggspark.core.sums import Sums
+from aggspark.features.matrix import Floats
 from aggspark.fitting.data.blocks import Blocks
 from aggspark.fitting.glm.lbfgs import Lbfgs
 from aggspark.fitting.glm.passes import GlmLoss
@@ -18,10 +20,16 @@ _HELD_OUT = 2
 _STRONGEST, _RATIO, _STOPS, _PASSES_A_STOP = 1024.0, 4.0, 9, 4
 
 
-def fit_along_path(problem: Problem, loss: GlmLoss, blocks: Blocks) -> Solution:
+def fit_along_path(problem: Problem, loss: GlmLoss, blocks: Blocks, anchor: Floats | None = None) -> Solution:
+    """The solver's θ is measured from the `anchor`."""
     start, extra_passes = problem.start(), 0
+    shift = np.zeros(len(start)) if anchor is None else anchor - start
+
+    def evaluate(theta: Floats, held_out: int = 0, curvature: bool = False) -> Sums:
+        return loss.gradient(blocks, theta + shift, held_out, curvature)
+
     held_out = _HELD_OUT if problem.l2 is None and problem.independent else 0
-    first = loss.gradient(blocks, start, held_out, curvature=True)
+    first = evaluate(start, held_out, curvature=True)
     fixed = fixed_l2(problem, first["bags"])
     reweigh = problem.family.has_dispersion and first["noise squares"] > 0
     if reweigh:
@@ -29,20 +37,30 @@ def fit_along_path(problem: Problem, loss: GlmLoss, blocks: Blocks) -> Solution:
         loss = replace(loss, dispersion=estimate_dispersion(first, 1))
     if reweigh or (fixed and held_out):
         held_out = 0 if fixed else held_out
-        first, extra_passes = loss.gradient(blocks, start, held_out, curvature=True), 1
+        first, extra_passes = evaluate(start, held_out, curvature=True), 1
 
-    solver = Lbfgs(problem, partial(loss.gradient, blocks, held_out=held_out), first)
-    l2, reason = fixed or (_follow_path(solver), f"chosen on {_HELD_OUT / FOLDS:.0%} of the bags, held out")
-    if held_out:
-        solver.evaluate = partial(loss.gradient, blocks)
-        solver.move(solver.theta, loss.gradient(blocks, solver.theta, curvature=True))
+    solver = Lbfgs(problem, partial(evaluate, held_out=held_out), first)
+    evidence = None
+    if fixed:
+        l2, reason = fixed
+    else:
+        unit = max(float(first["squares"] / first["bags"]), 1e-300)
+        l2, loss_there = _follow_path(solver, unit * (first["noise squares"] > first["unit squares"] * loss.dispersion))
+        reason = f"chosen on {_HELD_OUT / FOLDS:.0%} of the bags, held out"
+        evidence = float(first["held-out loss"] - loss_there) / unit
+        solver.evaluate = evaluate
+        solver.move(solver.theta, evaluate(solver.theta, curvature=True))
         solver.precondition(solver.sums)
     converged = solver.minimise(l2)
-    return Solution(solver.theta, l2, reason, solver.passes + extra_passes, converged, no_errors_reason=TOO_WIDE)
+    passes = solver.passes + extra_passes
+    return Solution(solver.theta + shift, l2, reason, passes, converged, no_errors_reason=TOO_WIDE, evidence=evidence)
 
 
-def _follow_path(solver: Lbfgs) -> float:
-    """The best l2 on held-out bags. Leaves the solver at the best point of the path."""
+def _follow_path(solver: Lbfgs, margin: float) -> tuple[float, float]:
+    """The largest l2 whose held-out loss is within `margin` of the least, and that least loss.
+
+    Leaves the solver at the best point of the path.
+    """
     scores: list[float] = []
     best = solver.theta
     for stop in range(_STOPS):
@@ -52,8 +70,8 @@ def _follow_path(solver: Lbfgs) -> float:
             break
         best = solver.theta
     solver.theta = best
-    position = float(at := int(np.argmin(scores)))
-    if 0 < at < len(scores) - 1:
+    position = float(at := int(np.argmax(np.array(scores) <= min(scores) + margin)))
+    if 0 < at < len(scores) - 1 and scores[at] == min(scores):
         before, here, after = scores[at - 1 : at + 2]
         position += (before - after) / (2 * (before - 2 * here + after))
-    return _STRONGEST / _RATIO**position
+    return _STRONGEST / _RATIO**position, min(scores)

@@ -30,6 +30,13 @@ class Problem:
     """Whether the bags share no rows, so that some can be held out."""
     no_errors_reason: str | None = None
     """Why standard errors would not be valid, if that is known beforehand."""
+    wary: bool = False
+    """Whether noise, or more columns than bags, could pass for a signal."""
+    laplace_counts: bool = False
+    """Whether each bag's total is a count of its rows, plus Laplace noise."""
+    leaves_out_fifths: bool = False
+    prior: sparse.csr_array | None = None
+    """Newton's method penalises θᵀ `prior` θ in place of ‖θ‖², if it is set."""
 
     def without_errors(self, reason: str) -> "Problem":
         return replace(self, no_errors_reason=self.no_errors_reason or reason)
@@ -46,6 +53,10 @@ class Problem:
     def penalised(self) -> Floats:
         """1 for each coefficient and 0 for the intercept."""
         return np.concatenate([[0.0], np.ones(self.width)])
+
+    @property
+    def penalty(self) -> sparse.csr_array:
+        return sparse.diags_array(self.penalised, format="csr") if self.prior is None else self.prior
 
     @property
     def constraint(self) -> Floats | None:
@@ -87,6 +98,12 @@ class Solution:
     undetermined: Floats = field(default_factory=lambda: np.empty((0, 0)))
     """The directions of θ that the data say nothing about, one a row, each of about unit length."""
     notes: tuple[str, ...] = ()
+    evidence: float | None = None
+    """Nats by which the labels favour some model over the constant, if that was measured."""
+    without_fifth: tuple[Floats, ...] = ()
+    """θ, had each fifth of the bags been left out."""
+    separated: bool = False
+    """Whether the loss has no minimum, because the model tells the labels apart perfectly."""
 
 
 GIVEN = "as given"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
@@ -32,8 +32,9 @@ class Quadratic:
     def hessian(self) -> Floats:
         return self.hessians[0] if len(self.hessians) == 1 else self.hessians.sum(axis=0)
 
-    def objective(self, l2: float) -> float:
-        return self.loss + l2 * float(self.theta[1:] @ self.theta[1:]) / 2
+    def objective(self, l2: float, penalty: sparse.csr_array | None = None) -> float:
+        squares = self.theta[1:] @ self.theta[1:] if penalty is None else self.theta @ penalty @ self.theta
+        return self.loss + l2 * float(squares) / 2
 
     def change(self, step: Floats) -> float:
         """The change in the loss that a step is predicted to make."""
@@ -48,17 +49,17 @@ class Ridge:
     """
 
     def __init__(self, problem: Problem, hessian: Floats) -> None:
-        basis, self.penalised = problem.basis(), problem.penalised
+        basis, self._prior = problem.basis(), problem.penalty
         # Scales come from a sample. A huge value that it missed must not make every other column look flat.
         self.typical = float(np.minimum(hessian.diagonal(), 100 * hessian[0, 0]).mean()) or 1.0
         reduced = basis.T @ hessian @ basis / self.typical
-        both = reduced + (basis[1:].T @ basis[1:]).toarray()
+        both = reduced + (basis.T @ self._prior @ basis).toarray()
         both[np.diag_indices_from(both)] += 1e-14
         curvature, vectors = linalg.eigh(reduced, both, overwrite_a=True, overwrite_b=True)
         self.directions = basis @ vectors
         self.known = curvature > _NULL
         self.curvature = np.where(self.known, curvature * self.typical, 0)
-        self.penalty = np.einsum("ij,ij->j", self.directions[1:], self.directions[1:])
+        self.penalty = np.einsum("ij,ij->j", self.directions, self._prior @ self.directions)
 
     @property
     def rank(self) -> int:
@@ -76,7 +77,7 @@ class Ridge:
 
     def step(self, theta: Floats, gradient: Floats, l2: float | Floats) -> Floats:
         """The step from `theta` to the penalised minimum, in one row for each l2 if there are several."""
-        pull = np.multiply.outer(l2, (theta * self.penalised) @ self.directions)
+        pull = np.multiply.outer(l2, self._prior @ theta @ self.directions)
         return -((self.known * (gradient @ self.directions) + pull) * self.inverse(l2)) @ self.directions.T
 
     def solve(self, vector: Floats, l2: float) -> Floats:

@@ -48,16 +48,6 @@ def choose_l2(problem: Problem, model: Quadratic, ridge: Ridge | None = None) ->
     return float(grid[np.argmin(scores)]), "chosen by generalised cross-validation"
 
 
-def l2_against_noise(problem: Problem, model: Quadratic, ridge: Ridge, noise: float) -> float:
-    """For least squares: the l2 of greatest marginal likelihood, were the known `noise` a label's only error."""
-    seen = ridge.known & (ridge.penalty > 1e-9)
-    curvature = ridge.curvature[seen]
-    scores = ((model.gradient - model.hessian @ model.theta) @ ridge.directions[:, seen]) ** 2 / (noise * curvature)
-    grid = l2_grid(problem, model.hessian.diagonal())
-    inflation = 1 + curvature / np.outer(grid, ridge.penalty[seen])
-    return float(grid[np.argmin((np.log(inflation) + scores / inflation).sum(axis=1))])
-
-
 def l2_grid(problem: Problem, curvatures: Floats) -> Floats:
     """Candidates from negligible to overwhelming, eight to a decade."""
     top = np.log10(100 * max(float(curvatures.max()), 1.0))

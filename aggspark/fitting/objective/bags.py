@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from aggspark.features.matrix import Floats, Ints
 
 FOLDS = 10
+FIFTHS = 5
 MIN_BAGS = 50
 """With fewer bags, held-out loss is too erratic to choose by."""
 

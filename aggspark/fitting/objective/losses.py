@@ -11,6 +11,21 @@ from aggspark.fitting.objective.families import Family
 
 OVERDISPERSION = 0.005
 """A large bag's label misses any model by about 7% of a row's standard deviation: 0.03 at a base rate of 24%."""
+_COMMON = 0.1
+
+
+def commonness(family: Family, mean_label: float) -> float:
+    """Under 1 for a rare count, which a model misses by a share of its mean, and not of its standard deviation."""
+    return 1.0 if family.has_dispersion else min(1.0, _typical_variance(family, mean_label) / _COMMON)
+
+
+def lack_of_fit(family: Family, mean_label: float, overdispersion: float) -> float:
+    """The `BagLoss.overdispersion` for this share of a row's variance."""
+    return overdispersion * _typical_variance(family, mean_label) * commonness(family, mean_label)
+
+
+def _typical_variance(family: Family, mean_label: float) -> float:
+    return float(family.variance(family.mean(np.array(family.link(mean_label)))))
 
 
 @dataclass(frozen=True)

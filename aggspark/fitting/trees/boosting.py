@@ -8,11 +8,13 @@ import xgboost
 from xgboost import collective
 
 from aggspark.core.errors import AggsparkError
+from aggspark.features.bins import MAX_BINS
 from aggspark.features.matrix import Floats
 from aggspark.fitting.data.shares import Share
 from aggspark.fitting.objective.bags import Bags
+from aggspark.fitting.objective.counts import sharpened
 from aggspark.fitting.objective.losses import BagLoss, estimate_dispersion, residual_sums
-from aggspark.fitting.trees.binning import MAX_BINS, Binning
+from aggspark.fitting.trees.binning import Binning
 
 _FIXED = {
     "tree_method": "hist",
@@ -72,6 +74,11 @@ class Rows:
         """Each array of one value a bag, added up over all the workers' bags."""
         return collective.allreduce(np.array([np.sum(self.portion * each) for each in values]), collective.Op.SUM)
 
+    def start(self, objective: "Objective") -> Floats:
+        """Each row's score before any tree."""
+        offsets = self.share.offsets
+        return offsets[objective.offset] if offsets else np.broadcast_to(objective.base, len(self.share.codes))
+
     def moments(self, loss: BagLoss, scores: Floats) -> Moments:
         family = loss.family
         means = family.mean(scores)
@@ -83,12 +90,15 @@ class Rows:
 
 @dataclass(frozen=True)
 class Objective:
-    """The score of a row is `base` plus `unit` times XGBoost's, so that no setting depends on the label's unit."""
+    """The score of a row is its start plus `unit` times XGBoost's, so that no setting depends on the label's unit."""
 
     loss: BagLoss
     base: float
     unit: float = 1.0
     learns_dispersion: bool = False
+    laplace_counts: bool = False
+    offset: int = 0
+    """Which of the share's offsets is the start. Without any, it is `base`."""
 
 
 class Boosting:
@@ -99,14 +109,15 @@ class Boosting:
         settings = {"max_depth": shape.depth, "eta": shape.learning_rate, "lambda": shape.l2, "nthread": rows.threads}
         self.booster = xgboost.Booster(_FIXED | settings | {"min_child_weight": shape.l2 / 300}, [rows.matrix])
         self.rounds = 0
-        self.moments = rows.moments(self._loss, np.full(len(rows.share.codes), objective.base))
+        self.moments = rows.moments(self._loss, rows.start(objective))
 
     def step(self) -> None:
         rows, (mean, variance, slope, row_slopes), unit = self._rows, self.moments, self._objective.unit
         if self._objective.learns_dispersion and self.rounds % 5 == 4:
             found = dispersion_of(rows, self._bags, self._loss, self.moments)
             self._loss = replace(self._loss, dispersion=max(found, 1e-3 * self._objective.loss.dispersion))
-        gradient, curvature = self._loss.derivatives(self._bags, mean, variance, slope)
+        bags = sharpened(self._bags, mean, variance) if self._objective.laplace_counts else self._bags
+        gradient, curvature = self._loss.derivatives(bags, mean, variance, slope)
         per_slope = unit / (slope * rows.share.sizes)
         gradients, hessians = (
             np.multiply(row_slopes, np.repeat(each * per_slope, rows.share.rows), out=np.empty(len(row_slopes), "f"))
@@ -117,7 +128,7 @@ class Boosting:
         # `training` reads the scores that XGBoost keeps up to date, and walks no tree.
         margins = self.booster.predict(rows.matrix, output_margin=True, training=True, validate_features=False)
         scores = np.multiply(margins, unit, dtype=float)
-        scores += self._objective.base
+        scores += rows.start(self._objective)
         self.moments = rows.moments(self._loss, scores)
 
 

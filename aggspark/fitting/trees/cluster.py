@@ -35,7 +35,7 @@ _LEAST_ROWS = 100
 def run(order: Order, data: TrainingData, workers: int | None) -> tuple[Grown, list[str]]:
     """The fit, and a warning if it could not have the workers that were asked for."""
     if workers is None and data.fits_on_driver:
-        share = whole_share(data, order.binning)
+        share = whole_share(data, order.compact)
         return grow(order, share, 1 if share.codes.size < _VALUES_FOR_THREADS else 0, local_progress()), []
     spark, doubts = data.releases[0].bags.sparkSession, []
     count = _worker_count(spark, data, workers)
@@ -46,7 +46,7 @@ def run(order: Order, data: TrainingData, workers: int | None) -> tuple[Grown, l
             "all the rows and grew the trees. For several workers, use a cluster of a fixed size."
         )
     log.info("Boosting on %s worker%s", count, "s" * (count > 1))
-    parts, dealer = deal(data, order.binning, count)
+    parts, dealer = deal(data, order.compact, count)
     with remote_progress(_setting(spark, "spark.driver.host")) as progress:
         results = parts.mapInArrow(partial(_work, order, dealer, count, progress), "grown binary", barrier=count > 1)
         [blob] = blobs(results.toArrow().to_batches(), "grown")

@@ -9,6 +9,7 @@ from aggspark.core.extras import optional
 from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.learner import Layout, Learner, Outcome, Task
 from aggspark.fitting.objective.bags import MIN_BAGS
+from aggspark.fitting.objective.families import BINOMIAL
 from aggspark.fitting.trees.binning import SAMPLE_ROWS, Binning
 from aggspark.fitting.trees.order import Grown, Order
 
@@ -41,7 +42,7 @@ class Trees(Learner):
         if layout and layout.aggregate not in ("mean", "sample"):
             raise AggsparkError(
                 f'Trees need bags, and aggregate="{layout.aggregate}" has none. '
-                'Publish with a bagging, such as KMeansBags(min_size=15), or use learner="linear".'
+                'Publish with a bagging, such as GuidedBags(min_size=5), or use learner="linear".'
             )
         if layout and layout.members == "none":
             raise AggsparkError(
@@ -53,6 +54,11 @@ class Trees(Learner):
                 "Trees cannot allow for bags that were sorted on noised labels. "
                 'Publish with another bagging, such as KMeansBags(min_size=15), or use learner="linear".'
             )
+
+    def wants_start(self, data: TrainingData, task: Task) -> bool:
+        strategies = {manifest.strategy for manifest in data.manifests}
+        measured = bool(data.totals or data.encoding.bins or "guided" in strategies)
+        return measured and task.method != "instance" and "label" not in strategies
 
     def learn(self, data: TrainingData, task: Task) -> Outcome:
         from aggspark.fitting.trees.cluster import run  # It imports XGBoost, which only trees need.
@@ -74,6 +80,9 @@ class Trees(Learner):
             data.bag_count,
             can_hold_out=data.bag_count >= MIN_BAGS and not own_keys and not data.overlapping,
             by_row=method == "instance",
+            laplace_counts=task.family is BINOMIAL and data.has_laplace_counts and method == "bag",
+            encoding=data.encoding,
+            start=task.start,
             l2=task.l2,
             **self.model_dump(exclude={"workers"}),
         )
@@ -84,14 +93,14 @@ class Trees(Learner):
 
 
 def _failure(grown: Grown) -> str | None:
-    if not grown.signal:
+    if not grown.signal and not grown.forest.start:
         return (
             "The totals carry no signal that held-out labels confirm, so the model is the constant. Fit more rows or "
             'more releases together, publish with a larger epsilon, or try learner="linear", which needs less.'
         )
     if grown.overfitted:
         return (
-            f"After {grown.forest.rounds:,} rounds the trees are worse than the constant on held-out labels. "
+            f"After {grown.forest.rounds:,} rounds the trees are worse than no trees on held-out labels. "
             "Leave out rounds, or lower it."
         )
     return None
@@ -103,6 +112,8 @@ def _notes(order: Order, grown: Grown) -> list[str]:
     if chosen and grown.signal:
         on = "held-out bags" if order.can_hold_out else "a second copy of the totals, as no bags can be held out"
         notes.append(f"{', '.join(chosen)}: chosen on {on}.")
+    if not grown.signal and grown.forest.start:
+        notes.append("Held-out bags confirmed nothing that trees could add to a curve for each column.")
     if grown.limited:
         notes.append("The trees were still improving at the limit of the search. Give more rounds to go on.")
     if not grown.on_all_bags:

@@ -1,10 +1,17 @@
 """What the driver sends to the boosting workers, and what it gets back."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from aggspark.features.encoding import Encoding
+from aggspark.fitting.data.shares import Compact
+from aggspark.fitting.learner import Start
+from aggspark.fitting.objective.bags import FIFTHS
 from aggspark.fitting.objective.families import Family
 from aggspark.fitting.trees.binning import Binning
 from aggspark.models.forest import Forest
+
+_ROWS_FOR_FIFTHS = 150_000
 
 
 @dataclass(frozen=True)
@@ -20,10 +27,24 @@ class Order:
     can_hold_out: bool
     """Whether some bags can be predicted from the others."""
     by_row: bool
+    laplace_counts: bool
+    encoding: Encoding
+    start: Start | None
     depth: int | None
     rounds: int | None
     learning_rate: float | None
     l2: float | None
+
+    @property
+    def compact(self) -> Compact:
+        """A row's first offset is for the final fit, and the others for the trials."""
+        starts = [self.start.whole, *self.start.without_fifth[: self.fifths]] if self.start else []
+        return Compact(self.binning, [partial(start.scores, self.encoding) for start in starts])
+
+    @property
+    def fifths(self) -> int:
+        """How many are held out in turn. Small tables can afford several, and need them."""
+        return max(1, min(FIFTHS, _ROWS_FOR_FIFTHS // self.rows)) if self.can_hold_out else 0
 
 
 @dataclass(frozen=True)

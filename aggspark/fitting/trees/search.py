@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from aggspark.fitting.data.shares import Share
-from aggspark.fitting.objective.losses import BagLoss
+from aggspark.fitting.objective.bags import FIFTHS
+from aggspark.fitting.objective.losses import BagLoss, lack_of_fit
 from aggspark.fitting.trees.boosting import Boosting, Objective, Rows, Shape, dispersion_of
 from aggspark.fitting.trees.conversion import trees_of
 from aggspark.fitting.trees.order import Grown, Order
@@ -23,48 +24,60 @@ EVIDENCE, EVIDENCE_OF_FOLDS = 3.0, 3.5
 
 Several folds need more, since each one's labels train the others. Pure noise passed in under 1% of 465 trials.
 """
+EVIDENCE_AFTER_START = 1.0
+"""A start has shown that there is a signal, and trees need only be likely to add to it."""
 
 _MANY_ROUNDS, _FEW_ROUNDS = 200, 40
-_ROWS_FOR_FOLDS = 150_000
-"""Smaller tables can afford to hold out several fifths in turn, and need to."""
 _MANY_BAGS = 50_000
 
 
 def grow(order: Order, share: Share, threads: int, progress: Callable[[str], None]) -> Grown:
     rows = Rows(share.by_row() if order.by_row else share, order.binning, threads)
     bags, objective = rows.share.bags, _objective(order, rows)
-    start = rows.moments(objective.loss, np.full(len(share.codes), objective.base))
+    start = rows.moments(objective.loss, rows.start(objective))
     _, curvature = objective.loss.derivatives(bags, start.mean, start.variance, start.slope)
-    l2 = min(MAX_L2, rows.total(curvature)[0] * objective.unit**2 / 3) if order.l2 is None else order.l2
+    information = rows.total(curvature)[0]
+    l2 = min(MAX_L2, information * objective.unit**2 / 3) if order.l2 is None else order.l2
     shape = Shape(order.depth or DEPTH, order.learning_rate or LEARNING_RATE, l2)
 
     variance = objective.loss.dispersion / objective.loss.precision(
         replace(bags, weight=np.ones(len(bags))), start.variance
     )
     # With the rounds given, a second run for the last tenth of so many bags is not worth its time.
-    once = bool(order.rounds) and order.bags >= _MANY_BAGS and order.can_hold_out
+    once = bool(order.rounds) and order.bags >= _MANY_BAGS and order.can_hold_out and not order.start
     if order.can_hold_out:
-        splits = held_out(bags, variance, 10 if once else 5, int(np.clip(_ROWS_FOR_FOLDS // order.rows, 1, 5)))
+        splits = held_out(bags, variance, 10 if once else FIFTHS, order.fifths)
     else:
         splits = [fission(bags, variance, rows.share.draw)]
     best = _best_trial(order, rows, splits, objective, shape, progress)
 
+    linear = order.start and order.start.whole
+    # In the unit of XGBoost's gains, an effect is worth its variance times the curvature.
+    started = linear.importance(order.encoding) * information if linear else np.zeros(len(order.binning.counts))
     forest = Forest(
         base=objective.base,
         levels=order.binning.levels,
-        gains=[0.0] * len(order.binning.counts),
+        start=linear,
+        gains=started.tolist(),
         rounds=0,
         curve=best.curve,
         **best.shape._asdict(),
     )
-    if best.evidence < (EVIDENCE if len(splits) == 1 else EVIDENCE_OF_FOLDS):
+    if order.start and best.evidence < EVIDENCE_AFTER_START:
+        return Grown(forest.model_copy(update={"start": order.start.alone}), signal=False)
+    if not order.start and best.evidence < (EVIDENCE if len(splits) == 1 else EVIDENCE_OF_FOLDS):
         return Grown(forest, signal=False)
     final = best.first if once else Boosting(rows, bags, objective, best.shape)
     while final.rounds < best.rounds:
         final.step()
         progress(f"Fitting all the bags: round {final.rounds:,} of {best.rounds:,}")
     constant, trees, gains = trees_of(final.booster, order.binning, objective.unit)
-    found = {"base": objective.base + constant, "trees": tuple(trees), "gains": tuple(gains), "rounds": best.rounds}
+    found = {
+        "base": objective.base + constant,
+        "trees": tuple(trees),
+        "gains": tuple((started + gains).tolist()),
+        "rounds": best.rounds,
+    }
     limited = not order.rounds and best.rounds > 0.95 * MAX_ROUNDS
     return Grown(forest.model_copy(update=found), overfitted=best.gain < 0, limited=limited, on_all_bags=not once)
 
@@ -95,11 +108,11 @@ def _best_trial(
 def _objective(order: Order, rows: Rows) -> Objective:
     family, bags = order.family, rows.share.bags
     base = family.link(order.mean_label)
-    overdispersion = order.overdispersion * float(family.variance(family.mean(np.array(base))))
-    loss = BagLoss(family, 1.0, overdispersion)
+    overdispersion = lack_of_fit(family, order.mean_label, order.overdispersion)
+    loss, base = BagLoss(family, 1.0, overdispersion), 0.0 if order.start else base
     if not family.has_dispersion:
-        return Objective(loss, base)
-    start = rows.moments(loss, np.full(len(rows.share.codes), base))
+        return Objective(loss, base, laplace_counts=order.laplace_counts and order.can_hold_out)
+    start = rows.moments(loss, rows.start(Objective(loss, base)))
     # Without noise in the weights, this first estimate does not depend on the label's unit.
     dispersion = dispersion_of(rows, bags, replace(loss, dispersion=np.inf), start)
     between = dispersion * order.bags / rows.total(bags.count)[0] if not order.by_row else dispersion

@@ -26,13 +26,15 @@ class Split:
     label: Floats
     """What to check against."""
     precision: Floats
-    """The inverse variance of that label under the constant, or 0 for a bag that is not checked."""
+    """The inverse variance of that label at the start, or 0 for a bag that is not checked."""
+    offset: int = 0
+    """Which start has not seen the checked labels."""
 
 
 def held_out(bags: Bags, variance: Floats, parts: int, used: int) -> list[Split]:
     """The first `used` of `parts` equal parts of the bags, each left out of training in turn."""
-    outside = (bags.fold % parts == part for part in range(used))
-    return [Split(replace(bags, weight=bags.weight * ~out), bags.label, out / variance) for out in outside]
+    outside = enumerate((bags.fold % parts == part for part in range(used)), 1)
+    return [Split(replace(bags, weight=bags.weight * ~out), bags.label, out / variance, n) for n, out in outside]
 
 
 def fission(bags: Bags, variance: Floats, draw: Floats) -> Split:
@@ -55,7 +57,7 @@ class Trial:
     losses: Floats
     """Each bag's weighted squared error after `rounds`."""
     gain: float
-    """What they save over the constant."""
+    """What they save over the start."""
     evidence: float
     """At the best round, how many standard errors the predictions' agreement with the checked labels is above 0."""
     curve: LearningCurve
@@ -70,9 +72,9 @@ def run_trial(
     rounds: int | None,
     progress: Callable[[int], None],
 ) -> Trial:
-    """The weights stay those of the constant. If they followed the model, it could lower its loss by raising them."""
-    forests = [Boosting(rows, split.training, objective, shape) for split in splits]
-    bags, constant = rows.share.bags, forests[0].moments.mean
+    """The weights stay those of the start. If they followed the model, it could lower its loss by raising them."""
+    forests = [Boosting(rows, split.training, replace(objective, offset=split.offset), shape) for split in splits]
+    bags, starts = rows.share.bags, [forest.moments.mean for forest in forests]
     weights = [bags.weight * split.precision for split in splits]
     fitted_weight = splits[0].training.weight * objective.loss.precision(bags, forests[0].moments.variance)
 
@@ -82,7 +84,7 @@ def run_trial(
         return losses, rows.total(losses, fitted_weight * (splits[0].training.label - means[0]) ** 2)
 
     best_losses, start = measure()
-    history, best, best_means, last_worthwhile = [start], 0, [constant] * len(splits), (0, 0.0)
+    history, best, best_means, last_worthwhile = [start], 0, starts, (0, 0.0)
     while len(history) <= (rounds or min(MAX_ROUNDS, _PATIENCE + 1.25 * last_worthwhile[0])):
         for forest in forests:
             forest.step()
@@ -94,7 +96,7 @@ def run_trial(
             last_worthwhile = len(history) - 1, gain
         progress(len(history) - 1)
 
-    each = [(w, s.label - constant, mean - constant) for w, s, mean in zip(weights, splits, best_means, strict=True)]
+    each = [(w, s.label - m0, m - m0) for w, s, m0, m in zip(weights, splits, starts, best_means, strict=True)]
     agreement, spread, count = rows.total(
         sum(w * residual * change for w, residual, change in each),
         sum(w * bags.weight * change**2 for w, _, change in each),

@@ -8,7 +8,9 @@ import numpy as np
 from onnx import TensorProto
 
 from aggspark.core.errors import AggsparkError
+from aggspark.features.bins import edge_table
 from aggspark.features.encoding import Encoding
+from aggspark.features.matrix import Floats, Ints
 from aggspark.models.fitted import Fitted
 from aggspark.models.forest import Forest, Tree
 from aggspark.models.linear import Linear
@@ -40,16 +42,34 @@ def _score(predictor: Predictor, encoding: Encoding, graph: Graph, numbers: list
 @_score.register
 def _linear(predictor: Linear, encoding: Encoding, graph: Graph, numbers: list[str], slots: list[str]) -> str:
     weights, terms = predictor.weights, []
-    if numbers:
+    if encoding.bins:
+        terms.append(_curves(weights, encoding, graph, numbers))
+    elif numbers:
         filled = graph.finite_or(graph.node("Concat", *numbers, axis=1), np.array(encoding.centre))
         products = graph.node("Mul", filled, weights[: encoding.numbers])
-        terms.append(graph.node("ReduceSum", products, np.array([1], np.int64), keepdims=0))
+        terms.append(graph.node("ReduceSum", products, _axis(1), keepdims=0))
     if slots:
         # The slot of an unseen value is -1, which finds the 0 at the end.
-        table, all_slots = np.append(weights[encoding.numbers :], 0), map(graph.as_column, slots)
+        table, all_slots = np.append(weights[encoding.first_level :], 0), map(graph.as_column, slots)
         effects = graph.node("Gather", table, graph.node("Concat", *all_slots, axis=1))
-        terms.append(graph.node("ReduceSum", effects, np.array([1], np.int64), keepdims=0))
+        terms.append(graph.node("ReduceSum", effects, _axis(1), keepdims=0))
     return graph.node("Add", reduce(lambda one, other: graph.node("Add", one, other), terms), predictor.intercept)
+
+
+def _curves(weights: Floats, encoding: Encoding, graph: Graph, numbers: list[str]) -> str:
+    """A missing value becomes one in its bin, or infinity, which passes one more edge into a bin of its own."""
+    bins, columns = encoding.bins, encoding.number_columns()
+    edges = edge_table([each.edges for each in bins])[:, : max(map(len, columns))]
+    edges[np.isinf(edges) & (np.arange(edges.shape[1]) > [[len(each.edges)] for each in bins])] = np.nan
+    stand_ins = np.nan_to_num([each.values[each.missing] for each in bins], nan=np.inf)
+    values = graph.node("Unsqueeze", graph.finite_or(graph.node("Concat", *numbers, axis=1), stand_ins), _axis(2))
+    passed = graph.node("Cast", graph.node("GreaterOrEqual", values, edges), to=TensorProto.INT64)
+    found = graph.node("Add", graph.node("ReduceSum", passed, _axis(2), keepdims=0), [each.start for each in columns])
+    return graph.node("ReduceSum", graph.node("Gather", weights, found), _axis(1), keepdims=0)
+
+
+def _axis(number: int) -> Ints:
+    return np.array([number], np.int64)
 
 
 @_score.register
@@ -65,7 +85,9 @@ def _forest(predictor: Forest, encoding: Encoding, graph: Graph, numbers: list[s
         attributes[f"{name}_as_tensor"] = np.array(attributes.pop(name), float)
     leaves = graph.node("TreeEnsembleRegressor", graph.node("Concat", *values, axis=1), n_targets=1, **attributes)
     # The operator answers in single precision, so a large base is added after it.
-    total = graph.node("Cast", graph.node("Squeeze", leaves, np.array([1], np.int64)), to=TensorProto.DOUBLE)
+    total = graph.node("Cast", graph.node("Squeeze", leaves, _axis(1)), to=TensorProto.DOUBLE)
+    if predictor.start:
+        total = graph.node("Add", total, _linear(predictor.start, encoding, graph, numbers, slots))
     return graph.node("Add", total, predictor.base)
 
 

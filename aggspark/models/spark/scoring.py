@@ -59,6 +59,8 @@ def _score(predictor: Predictor, encoding: Encoding, numbers: list[Column], slot
 
 @_score.register
 def _natively(predictor: Linear, encoding: Encoding, numbers: list[Column], slots: list[Column]) -> Column:
+    if encoding.bins:
+        return _score.dispatch(Predictor)(predictor, encoding, numbers, slots)
     centre, weights, first = np.array(encoding.centre), predictor.weights, 0
     terms = [F.lit(predictor.intercept + float(centre @ weights[: len(centre)]))]
     for term, values in zip(encoding.numeric, numbers, strict=True):

@@ -1,0 +1,146 @@
+"""The ways to publish one table, each with its predicted error."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from aggspark.analysis.designs import BagDesign, Sample
+from aggspark.analysis.forecast import Belief, bag_error, guided_error, operator_error, with_curves
+from aggspark.analysis.request import Mechanism, Request
+from aggspark.bagging.kmeans import KMeansBags
+from aggspark.bagging.random import RandomBags
+from aggspark.core.errors import AggsparkError
+from aggspark.features.bins import usual_count
+from aggspark.features.matrix import Floats
+from aggspark.fitting.data.doubts import CLEAR
+from aggspark.fitting.objective.families import FAMILIES
+from aggspark.guidance.bags import GuidedBags
+from aggspark.guidance.sizes import CLOSING
+from aggspark.privacy.mechanisms import BagLabels
+from aggspark.privacy.operator import MeanOperator
+from aggspark.privacy.terms import Privacy
+
+_BAGGINGS = {"kmeans": KMeansBags, "random": RandomBags, "guided": GuidedBags}
+_WORTHWHILE = 0.1
+"""A model is taken to beat the constant if it is expected to remove this share of the constant's excess error."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    strategy: str
+    privacy: Privacy
+    error: float
+    design: BagDesign | None = None
+    """None for the mean operator. Guided bags have that of their typical size."""
+    min_size: int | None = None
+    bins: int | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        if self.design is None:
+            return {"bagging": None, "aggregate": "mean_operator", "privacy": self.privacy}
+        return {"bagging": _BAGGINGS[self.strategy](self.min_size), "aggregate": "mean", "privacy": self.privacy}
+
+    def __str__(self) -> str:
+        what = f"mean operator on {self.bins} bins" if self.bins else "mean operator"
+        if self.design:
+            what = f"{self.strategy.replace('kmeans', 'k-means')} bags of {self.min_size:,}"
+        cap = self.privacy.max_rows_per_unit
+        users = f", {cap} row{'s' * (cap > 1)} a user" if cap else ""
+        return f"{what}{' or more' * (self.strategy == 'guided')}, {self.privacy.mechanism.title()} noise{users}"
+
+
+class Ranking:
+    """`kept` gives, for each limit on a user's rows that is worth trying, the share of the rows that it keeps."""
+
+    def __init__(self, request: Request, sample: Sample, kept: Mapping[int, float] | None = None) -> None:
+        self.request, self.sample, self.kept = request, sample, kept or {1: 1.0}
+        variance = float(np.trace(sample.covariance))
+        if variance <= 1e-12:
+            raise AggsparkError("Every feature is constant, so there is nothing to plan for. Choose other features.")
+        self._belief = Belief.of(FAMILIES[request.family], request.mean, request.std, request.explained, variance)
+        self._lift = self._belief.loss(self._belief.prior * variance)
+        sizes = sample.bag_sizes(request.min_size)
+        self._designs = [make(k) for make in (sample.kmeans_bags, sample.random_bags) for k in sizes]
+        self._grams: dict[Mechanism, tuple[Floats, Floats]] = {}
+
+    @cached_property
+    def raw_error(self) -> float:
+        """Of a fit to the raw labels."""
+        grams = self.sample.operator_grams(None, 2)
+        return self._curved(operator_error(self._belief, self.sample.moments, *grams, 0.0), reach=1)
+
+    @property
+    def constant_error(self) -> float:
+        return self._curved(self._lift, reach=0)
+
+    def beats_constant(self, candidate: Candidate) -> bool:
+        return candidate.error < self.constant_error - _WORTHWHILE * self._lift
+
+    def ranked(self, epsilon: float, growth: float = 1.0) -> list[Candidate]:
+        """Best first, for a table of `growth` times the rows. Each has the limit on a user's rows that suits it."""
+        mechanisms: list[Mechanism] = ["laplace", "gaussian"] if self.request.delta else ["laplace"]
+        by_cap = [
+            [
+                candidate
+                for mechanism in mechanisms
+                for candidate in self._candidates(self.request.privacy(mechanism, epsilon, cap), growth * share)
+            ]
+            for cap, share in self.kept.items()
+        ]
+        best = (min(same, key=lambda each: each.error) for same in zip(*by_cap, strict=True))
+        return sorted(best, key=lambda each: each.error)
+
+    def _candidates(self, privacy: Privacy, growth: float) -> Iterator[Candidate]:
+        request, belief, rows = self.request, self._belief, max(1, round(self.sample.rows * growth))
+        labels = BagLabels.calibrate(privacy, request.label_bounds, "mean", request.min_size)
+        noise, designs = float(labels.noise_variance(np.ones(1, np.int64))[0]), self._designs
+        for design in (replace(each, rows=rows) for each in designs):
+            error = self._finished(bag_error(belief, design, noise), 1, rows, design.bags * noise)
+            yield Candidate(design.strategy, privacy, error, design, design.min_size)
+
+        operator = MeanOperator.calibrate(privacy, request.label_bounds, self.sample.matrix)
+        numbers = self.sample.modelled.numeric.shape[1]
+        if belief.family.canonical:
+            error = self._operator_error(privacy, operator, growth, None)
+            yield Candidate(
+                "mean_operator", privacy, self._finished(error, 0.5 * (not numbers), rows, operator.noise_variance)
+            )
+        if belief.family.canonical and numbers and request.learner == "trees":
+            error = self._operator_error(privacy, operator, growth, usual_count(numbers))
+            yield Candidate(
+                "mean_operator",
+                privacy,
+                self._finished(error, 0.5, rows, operator.noise_variance),
+                bins=usual_count(numbers),
+            )
+
+        share, size = GuidedBags.pilot_share, max(CLOSING * noise / belief.residual, request.min_size)
+        typical = min(designs[: len(designs) // 2], key=lambda each: abs(np.log(each.min_size / size)))
+        typical = replace(typical, strategy="guided", rows=max(1, round(rows * (1 - share))))
+        pilot = self._operator_error(privacy, operator, growth * share, usual_count(numbers))
+        error = guided_error(belief, typical, noise, pilot, self._lift, focused=request.learner == "trees")
+        level = 1 / (share**2 / operator.noise_variance + (1 - share) ** 2 / (typical.bags * noise))
+        yield Candidate("guided", privacy, self._finished(error, 1, rows, level), typical, request.min_size)
+
+    def _operator_error(self, privacy: Privacy, operator: MeanOperator, growth: float, bins: int | None) -> float:
+        """With bins, a number's slope is read off all of their totals, and so has the noise of them all."""
+        sample = self.sample
+        if privacy.mechanism not in self._grams:
+            self._grams[privacy.mechanism] = sample.operator_grams(operator.radius, operator.norm)
+        gram, square_gram = self._grams[privacy.mechanism]
+        noise = np.full(len(gram), operator.noise_variance)
+        noise[1 : 1 + sample.modelled.numeric.shape[1]] *= bins or 1
+        return operator_error(self._belief, sample.moments, growth * gram, growth * square_gram, noise)
+
+    def _finished(self, error: float, reach: float, rows: int, total_noise: float) -> float:
+        """`fit` calls a model unreliable where noise hides even the mean label."""
+        family, mean = self._belief.family, self.request.mean
+        if rows * min(mean - family.lowest, family.highest - mean) < CLEAR * np.sqrt(total_noise):
+            error = max(error, self._lift)
+        return self._curved(error, reach)
+
+    def _curved(self, error: float, reach: float) -> float:
+        return with_curves(error, self._lift, reach) if self.request.learner == "trees" else error

@@ -1,0 +1,55 @@
+"""The exact likelihood of a count under Laplace noise, as labels that the bag loss can take.
+
+Laplace noise is sharper at its peak and longer in its tails than Gaussian noise of the same variance. Allowing for that
+gets more from each bag, and stops a wild draw from counting for more than a few rows could.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from aggspark.core.jit import jit
+from aggspark.features.matrix import Floats
+from aggspark.fitting.objective.bags import Bags
+
+_AS_GAUSSIAN = 0.75
+"""Where the count varies about half as much as the noise, this share of the noise's variance would hide as much."""
+_LEAST_NOISE = 0.49
+"""With less variance, there is little to gain, and labels between 0 and 1 would be rounded."""
+_MOST_SIGNAL = 4.0
+"""Where the count's variance is more times the noise's, the noise's shape hardly matters."""
+
+
+def sharpened(bags: Bags, mean: Floats, variance: Floats) -> Bags:
+    """Labels on which the bag loss has the exact likelihood's gradient, where the rows have these means."""
+    sizes, noise = bags.count, bags.noise * bags.count**2
+    used = (noise >= _LEAST_NOISE) & (sizes * variance < _MOST_SIGNAL * noise)
+    # Counting the rarer outcome keeps the binomial's length positive.
+    sign = np.where(mean > 0.5, -1.0, 1.0)
+    expected, total = (sizes * np.where(mean > 0.5, 1 - each, each) for each in (mean, bags.label))
+    pulls = sign * _pulls(expected, sizes * variance, total, np.sqrt(noise / 2) * used)
+    label = mean + pulls * (variance + _AS_GAUSSIAN * noise / sizes)
+    return replace(bags, label=np.where(used, label, bags.label), noise=np.where(used, _AS_GAUSSIAN, 1) * bags.noise)
+
+
+@jit()
+def _pulls(means: Floats, variances: Floats, totals: Floats, scales: Floats) -> Floats:
+    """(E[count | total] − mean) / variance, for a binomial count of that mean and variance. A scale of 0 gives 0."""
+    pulls = np.zeros(len(means))
+    for bag in range(len(means)):
+        mean, total, scale = max(means[bag], 1e-9), totals[bag], scales[bag]
+        if not scale:
+            continue
+        chance = min(max(1 - variances[bag] / mean, 1e-12), 0.999)
+        variance, length, rise = mean * (1 - chance), mean / chance, np.exp(1 / scale)
+        odds, reach = chance / (1 - chance), 9 * np.sqrt(variance) + 6
+        count, weight, weights, moment = max(0.0, np.floor(mean - reach)), 1.0, 0.0, 0.0
+        while weight > 1e-7 * weights * min(mean, 1.0) and count <= mean + reach:
+            weights += weight
+            moment += weight * (count - mean)
+            ahead = total - count
+            nearer = rise if ahead >= 1 else 1 / rise if ahead <= 0 else np.exp((2 * ahead - 1) / scale)
+            weight *= (length - count) / (count + 1) * odds * nearer
+            count += 1
+        pulls[bag] = moment / weights / variance
+    return pulls

@@ -1,0 +1,1 @@
+"""Bags that follow a model: the one place that both publishes and fits."""

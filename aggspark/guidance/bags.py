@@ -1,0 +1,107 @@
+"""`GuidedBags`."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import InstanceOf
+
+from aggspark.bagging.kernels.kmeans import kmeans_bags
+from aggspark.bagging.prepared import PreparedRows
+from aggspark.bagging.shards import shard_rows
+from aggspark.bagging.strategy import Bagging, Space
+from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.core.jit import Points
+from aggspark.features.encoding import Encoding
+from aggspark.features.matrix import Ints
+from aggspark.features.translation import shortcoming
+from aggspark.guidance.guides import from_model, from_pilot, no_guide
+from aggspark.guidance.sizes import AMOUNT_DISPERSION, Ladder
+from aggspark.guidance.space import GuidedSpace
+from aggspark.models.model import Model, fitted_of
+from aggspark.releases.manifest import Settings
+from aggspark.releases.pilot import Steerable, Totals
+
+_FEWEST_BAGS = 100
+"""However rare the label, a fit needs some bags to hold out."""
+
+
+class GuidedBags(Steerable):
+    """Bags that are shaped and sized by a model: the most accurate choice under privacy. `min_size` is only a floor.
+
+    The `guide` is usually yesterday's model. With none, one is learned from a private pilot on a quarter of the rows,
+    at no extra ε. A name does not depend on the guide, so a rerun with a newer one returns the stored release.
+    """
+
+    strategy = "guided"
+    reads_features = True
+    pilot_share = 0.25
+
+    guide: Model | None = None
+
+    def columns(self) -> list[str]:
+        return fitted_of(self.guide).encoding.columns if self.guide else []
+
+    def leak(self, private: bool, members: bool) -> str | None:
+        if private and self.guide and fitted_of(self.guide).private is False:
+            return (
+                "The guide was fitted without aggspark's privacy, and the bags show something of its labels. If those "
+                "are also this release's labels, epsilon does not hold: use a private guide, or none."
+            )
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        return {"strategy": self.strategy, **self.model_dump(mode="json", exclude={"guide"})}
+
+    def guide_for(self, encoding: Encoding) -> str | None:
+        fault = self._fault(encoding)
+        if fault and self.guide:
+            message = f"The guide is not used, as {fault}. The bags are made as if there were none."
+            warnings.warn(message, AggsparkWarning, stacklevel=5)
+        return fitted_of(self.guide).digest() if self.guide and not fault else None
+
+    def steered(self, prepared: PreparedRows, settings: Settings, noise: float, pilot: Totals | None) -> Bagging:
+        encoding, sample, bounds = prepared.encoding, prepared.sample, settings.label.bounds or (0.0, 1.0)
+        if pilot:
+            guide = from_pilot(pilot, sample, bounds)
+        elif self.guide and not self._fault(encoding):
+            guide = from_model(fitted_of(self.guide), encoding, sample, bounds)
+        else:
+            guide = no_guide(sample)
+        noise /= (bounds[1] - bounds[0]) ** 2 * (1 if bounds == (0, 1) else AMOUNT_DISPERSION)
+        ceiling = min(prepared.count // _FEWEST_BAGS, shard_rows(prepared) // 4)
+        ladder = Ladder(guide.fraction, noise, self.min_size, ceiling)
+        space = GuidedSpace.fit(guide, encoding, sample, self.seed)
+        return _Steered(min_size=self.min_size, seed=self.seed, points=space, ladder=ladder)
+
+    def space(self, sample: pa.Table, encoding: Encoding) -> Space:
+        """For `assign_bags`, which knows of no noise, and so makes every bag as small as it may be."""
+        if not self.guide or (fault := self._fault(encoding)):
+            cause = fault if self.guide else "assign_bags spends no privacy on a pilot"
+            raise AggsparkError(f"GuidedBags needs a guide that suits these rows: {cause}. Give one, or use publish.")
+        return GuidedSpace.fit(from_model(fitted_of(self.guide), encoding, sample, (0, 1)), encoding, sample, self.seed)
+
+    def cut(self, points: Points, rng: np.random.Generator) -> Ints:
+        return kmeans_bags(points, self.min_size, "default", int(rng.integers(2**31)))
+
+    def _fault(self, encoding: Encoding) -> str | None:
+        if not self.guide:
+            return None
+        if not fitted_of(self.guide).sound:
+            return "its own fit was unreliable"
+        fault = shortcoming(encoding, fitted_of(self.guide).encoding)
+        return fault and f"this release {fault}"
+
+
+class _Steered(Bagging):
+    """`GuidedBags` for one table. It travels to the workers, and holds no model."""
+
+    points: InstanceOf[GuidedSpace]
+    ladder: InstanceOf[Ladder]
+
+    def space(self, sample: pa.Table, encoding: Encoding) -> Space:
+        return self.points
+
+    def cut(self, points: Points, rng: np.random.Generator) -> Ints:
+        return self.ladder.cut(points, self.points.scores(points), rng)

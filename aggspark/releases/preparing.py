@@ -1,0 +1,121 @@
+"""From the input to a draw: the part of a publish that reads rows, and warns of what it finds in them."""
+
+import logging
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from aggspark.bagging.group import GroupBags
+from aggspark.bagging.keys import id_dtype
+from aggspark.bagging.prepared import Preparation, PreparedRows
+from aggspark.bagging.strategy import Bagging
+from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.core.sums import Sums, sum_over
+from aggspark.features.outliers import outliers_in
+from aggspark.releases.draws import Draw, FirstStage, Recipe, bag_labels, bags_recipe, response_recipe
+from aggspark.releases.given_bags import draw_given_bags
+from aggspark.releases.manifest import Description, Settings
+from aggspark.releases.pilot import Pilot, Steerable, steered_recipe
+from aggspark.releases.whole_table import operator_recipe, rados_recipe
+
+log = logging.getLogger(__name__)
+
+_MANY_DROPPED = 0.25
+_ROWS_FOR_ONE_STAGE = 10**7
+
+
+@dataclass(frozen=True)
+class Preparer:
+    df: DataFrame
+    settings: Settings
+    bagging: Bagging | None
+    preparation: Preparation
+
+    def __call__(self, record: Sums | None) -> Draw | FirstStage:
+        """`record` is that of a pilot which an earlier run settled on."""
+        log.info("Checking and sampling the input")
+        bagging, preparation = self.bagging, self.preparation
+        if not isinstance(bagging, Steerable):
+            prepared = self._checked(preparation.apply(self.df))
+            return self._described(prepared, _draw(prepared, self.settings, bagging))
+        if record:
+            # Rows that only their labels tell apart must fall on the same side of the pilot as they did.
+            preparation = replace(preparation, secret=str(record["secret"]))
+        prepared = self._checked(replace(preparation, pilot_share=bagging.pilot_share).apply(self.df))
+        guide = None if record else bagging.guide_for(prepared.encoding)
+        if (
+            self.settings.privacy
+            and not guide
+            and (staged := self._piloted(prepared, bagging, record, preparation.secret))
+        ):
+            return staged
+        return self._described(prepared, _draw(prepared, self.settings, bagging), guide=guide)
+
+    def _piloted(
+        self, prepared: PreparedRows, bagging: Steerable, record: Sums | None, secret: str
+    ) -> Draw | FirstStage | None:
+        pilot = Pilot(prepared, self.settings, bagging)
+        rows, add = prepared.rows.where("pilot").select("key", "numeric", "slots", "label"), pilot.tally
+        tally = sum_over(rows, lambda batches: map(add, batches), many=prepared.count > _ROWS_FOR_ONE_STAGE)
+
+        def rest(record: Sums) -> Draw:
+            return self._described(prepared, pilot.recipe(record).draw(prepared))
+
+        if record:
+            pilot.require_same_rows(tally, record)
+            return rest(record)
+        if pilot.is_worthwhile(int(tally.get("rows", 0))):
+            return FirstStage(lambda: pilot.draw(tally) | {"secret": np.asarray(secret)}, rest)
+        return None
+
+    def _described(self, prepared: PreparedRows, draw: Draw, **facts: Any) -> Draw:
+        facts |= {"id_dtype": id_dtype(self.df, self.settings.id), "dropped_rows": prepared.dropped}
+        facts["outliers"] = outliers_in(prepared.encoding, prepared.sample)
+        return replace(draw, description=draw.description.model_copy(update=facts))
+
+    def _checked(self, prepared: PreparedRows) -> PreparedRows:
+        encoding, privacy, doubts = prepared.encoding, self.settings.privacy, []
+        if self.settings.members == "none" and not encoding.has_centroids:
+            doubts.append(
+                'Features this wide have no centroids, so with members="none" nothing can be fitted to them. '
+                "Publish the members too."
+            )
+        if encoding.absent:
+            doubts.append(
+                f'Feature "{encoding.number_names()[encoding.absent[0]]}" has no values in a sample of the rows, so a '
+                "fit will learn nothing of it. Check the input."
+            )
+        given = prepared.count + prepared.dropped
+        if privacy and prepared.dropped > _MANY_DROPPED * given:
+            doubts.append(
+                f"max_rows_per_unit={privacy.max_rows_per_unit} dropped {prepared.dropped:,} of {given:,} rows "
+                f'({prepared.dropped / given:.0%}), so a model will learn mostly from each "{privacy.unit}" that has '
+                "few. A higher limit keeps more rows and adds more noise: plan(unit=…) weighs the two."
+            )
+        for doubt in doubts:
+            warnings.warn(doubt, AggsparkWarning, stacklevel=5)
+        return prepared
+
+
+def recipe_for(prepared: PreparedRows, settings: Settings, bagging: Bagging | None) -> Recipe:
+    if isinstance(bagging, Steerable):
+        return steered_recipe(prepared, settings, bagging)
+    if bagging:
+        return bags_recipe(prepared, settings, bagging)
+    recipes = {"mean_operator": operator_recipe, "rados": rados_recipe, "randomized_response": response_recipe}
+    return recipes[settings.aggregate](prepared, settings)
+
+
+def _draw(prepared: PreparedRows, settings: Settings, bagging: Bagging | None) -> Draw:
+    exact_rados = settings.aggregate == "rados" and settings.privacy is None
+    if exact_rados and not prepared.rows.where(~F.col("label").isin(0.0, 1.0)).isEmpty():
+        raise AggsparkError("Rados need a label of 0 or 1. Name the value that counts as 1 with Label(positive=…).")
+    if isinstance(bagging, GroupBags):
+        mechanism = bag_labels(settings, bagging.min_size)
+        blobs = draw_given_bags(prepared, bagging.with_bags(prepared.rows), prepared.count, settings.members, mechanism)
+        return Draw(blobs, Description(encoding=prepared.encoding), prepared.count)
+    return recipe_for(prepared, settings, bagging).draw(prepared)
