@@ -38,6 +38,7 @@ bench: java .venv/.bench
 
 accuracy: java .venv/.bench
 	$(BIN)/python -m benchmarks.lift
+	$(BIN)/python -m benchmarks.rare
 	$(BIN)/python -m benchmarks.private_accuracy
 	$(BIN)/python -m benchmarks.simulations
 	$(BIN)/python -m benchmarks.few_bags

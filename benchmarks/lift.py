@@ -34,8 +34,10 @@ def ours(
 
 
 ROUTES: dict[str, tuple[str, Route]] = {
+    "guided": ("`GuidedBags(5)`, trees", partial(ours, learner="trees", bagging=ag.GuidedBags(5))),
     "kmeans": ("`KMeansBags(15)`, trees", partial(ours, learner="trees", bagging=ag.KMeansBags(15))),
     "linear": ("`KMeansBags(50)`, linear", partial(ours, learner="linear", bagging=ag.KMeansBags(50))),
+    "response": ("randomized response, trees", partial(ours, learner="trees", aggregate="randomized_response")),
     "peer": ("randomized response, LightGBM", lambda lake, *arguments: peers.lightgbm_on(*arguments)),
 }
 

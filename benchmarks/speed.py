@@ -1,6 +1,6 @@
 """Time aggspark beside its peers, in one run on one warm session, and write the tables in docs/performance.md.
 
-python -m benchmarks.speed [pipeline] [bagging] [growth] [skew] [wide]
+python -m benchmarks.speed [pipeline] [guided] [bagging] [growth] [skew] [wide]
 
 Generated tables are kept in out/bench between runs.
 """
@@ -22,7 +22,6 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 import aggspark as ag
-from aggspark.models.model import fitted_of
 from benchmarks import kernel
 from benchmarks.tables import write_table
 from benchmarks.workloads import BOUNDS, CATEGORIES, COLUMNS, THETA, best_of_two, clicks, linear, stored, timed
@@ -98,6 +97,18 @@ def pipeline(spark: SparkSession) -> None:
     )
     table = [(name, f"{seconds:.1f}", f"{seconds / yardstick:.2f}", *rest) for name, seconds, *rest in rows]
     write_table("performance.md", "pipeline", ["Work", "Seconds", "× F", "Retained variance", "‖θ̂ − θ*‖²"], table)
+
+
+def guided(spark: SparkSession) -> None:
+    df = stored(linear(spark, 4_000_000), OUT / "4m")
+    plain = best_of_two(lambda: publish(df, ag.KMeansBags(10)))
+    ways = {"with a pilot": None, "with a guide": ag.fit(plain.result)}
+    rows = [("`KMeansBags(10)`", plain.seconds)]
+    for name, guide in ways.items():
+        run = best_of_two(lambda guide=guide: publish(df, ag.GuidedBags(10, guide=guide)))
+        rows.append((f"`GuidedBags(10)` {name}", run.seconds))
+    table = [(name, f"{seconds:.1f}", f"{seconds / plain.seconds:.2f}") for name, seconds in rows]
+    write_table("performance.md", "guided", ["Publish", "Seconds", "× k-means"], table)
 
 
 def bagging(spark: SparkSession) -> None:
@@ -182,47 +193,42 @@ def wide(spark: SparkSession) -> None:
     hasher = FeatureHasher(inputCols=CATEGORIES, outputCol="features", numFeatures=2**18)
     features = ag.Features(categorical=CATEGORIES, hash_size=2**18)
 
-    def log_loss(scored: DataFrame, p: Any) -> str:
-        return f"{scored.agg(F.avg(-F.log(F.when(F.col('y') == 1, p).otherwise(1 - p)))).first()[0]:.5f}"
+    def log_loss(scored: DataFrame, p: Any) -> float:
+        return scored.agg(F.avg(-F.log(F.when(F.col("y") == 1, p).otherwise(1 - p)))).first()[0]
 
-    def private() -> ag.Model:
-        release = publish(train, ag.KMeansBags(10), label=ag.Label("y", (0, 1)), features=features, members="features")
+    def private(**design: Any) -> ag.Model:
+        release = publish(train, label=ag.Label("y", (0, 1)), features=features, members="features", **design)
         return ag.fit(release, family="binomial")
 
     # Unpenalised, MLlib overfits 2^18 columns badly. This is a unit-free ridge of 20 on the summed loss.
     estimator = LogisticRegression(labelCol="y", regParam=20 / 5e6, standardization=False)
-    peer, ours = timed(lambda: estimator.fit(hasher.transform(train))), timed(private)
-    peer_scores = timed(
-        lambda: log_loss(peer.result.transform(hasher.transform(test)), vector_to_array("probability")[1])
-    )
-    our_scores = timed(lambda: log_loss(ours.result.transform(test), F.col("prediction")))
-    rate = train.agg(F.avg("y")).first()[0]
+    peer = timed(lambda: estimator.fit(hasher.transform(train)))
+    best = timed(lambda: log_loss(peer.result.transform(hasher.transform(test)), vector_to_array("probability")[1]))
+    base = log_loss(test, F.lit(train.agg(F.avg("y")).first()[0]))
     rows = [
-        (f"the base rate, {rate:.2%}", "", "", log_loss(test, F.lit(rate)), "", ""),
-        (
-            "MLlib `LogisticRegression`, raw labels",
-            f"{peer.seconds:.0f}",
-            "1.00",
-            peer_scores.result,
-            f"{peer_scores.seconds:.1f}",
-            "",
-        ),
-        (
-            f"aggspark: publish and fit ({fitted_of(ours.result).predictor.iterations} passes), k = 10, ε = 1",
-            f"{ours.seconds:.0f}",
-            f"{ours.seconds / peer.seconds:.2f}",
-            our_scores.result,
-            f"{our_scores.seconds:.1f}",
-            f"{ours.worker_megabytes:.0f}",
-        ),
+        ("MLlib `LogisticRegression`, raw labels", f"{peer.seconds:.0f}", "1.00", "100%", f"{best.seconds:.1f}", "")
     ]
-    header = ["Model", "Seconds", "× MLlib", "Test log loss", "Seconds to score 1M", "Largest worker, MB"]
+    plan = ag.plan(train, features, family="binomial", epsilon=1.0, min_size=10, label_mean=0.02, id="id")
+    designs = {
+        f"the planner's choice, `{plan.table().strategy[0]}`": plan.best,
+        "`KMeansBags(10)`": {"bagging": ag.KMeansBags(10)},
+    }
+    for name, design in designs.items():
+        ours = timed(lambda design=design: private(**design))
+        scores = timed(lambda ours=ours: log_loss(ours.result.transform(test), F.col("prediction")))
+        times, kept = (
+            (f"{ours.seconds:.0f}", f"{ours.seconds / peer.seconds:.2f}"),
+            (base - scores.result) / (base - best.result),
+        )
+        rows.append((f"ε = 1, {name}", *times, f"{kept:.0%}", f"{scores.seconds:.1f}", f"{ours.worker_megabytes:.0f}"))
+        print(rows[-1], flush=True)
+    header = ["Publish and fit", "Seconds", "× MLlib", "Lift kept", "Seconds to score 1M", "Largest worker, MB"]
     write_table("performance.md", "wide", header, rows)
 
 
 def main() -> None:
     warnings.simplefilter("ignore", ag.AggsparkWarning)
-    parts = {part.__name__: part for part in (pipeline, bagging, growth, skew, wide)}
+    parts = {part.__name__: part for part in (pipeline, guided, bagging, growth, skew, wide)}
     chosen = [parts[name] for name in sys.argv[1:] or parts]
     shutil.rmtree(OUT / "store", ignore_errors=True)
     spark = ag.local_session()

@@ -65,5 +65,9 @@ class Request(Spec):
     def privacy(self, mechanism: Mechanism, epsilon: float, cap: int) -> Privacy:
         delta = self.delta if mechanism == "gaussian" else 0.0
         return Privacy(
-            epsilon, delta=delta, mechanism=mechanism, unit=self.unit, max_rows_per_unit=cap if self.unit else None
+            epsilon=epsilon,
+            delta=delta,
+            mechanism=mechanism,
+            unit=self.unit,
+            max_rows_per_unit=cap if self.unit else None,
         )

@@ -11,13 +11,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import stats
 
+from aggspark import Features, GuidedBags, Label
+from aggspark.bagging.prepared import PreparedRows
 from aggspark.features.matrix import Matrix
 from aggspark.privacy.mechanisms import SORTING_SHARE, STEPS, BagLabels, RowLabels
 from aggspark.privacy.operator import MeanOperator, row_weights
+from aggspark.privacy.response import Response
 from aggspark.privacy.terms import Privacy
+from aggspark.releases.manifest import Settings
+from aggspark.releases.pilot import Pilot
+from benchmarks.in_memory import Rows
 
 BOUNDS = (0.0, 1.0)
 FIRST, SECOND = 0.0, 50.0
@@ -67,6 +75,22 @@ def mean_operator(privacy, tamper, label, trials):
     released = mechanism.release(np.tile(mechanism.totals(rows, np.full(len(rows), label)), trials))
     weight = row_weights(rows, mechanism.radius, mechanism.norm).sum()
     return released.reshape(trials, 3), weight * np.array([1, -3, 2])
+
+
+def pilot(privacy, tamper, label, trials):
+    """The target's rows are in a pilot over two bins. Given its totals, the bags that follow do not depend on them."""
+    rows, count = Rows.of(pd.DataFrame({"x": [0.0] * 4 + [1.0] * 4})), privacy.max_rows_per_unit or 1
+    settings = Settings(label=Label("y", BOUNDS), features=Features(), privacy=privacy)
+    tally = Pilot(PreparedRows(None, 8, rows.encoding, rows.table), settings, GuidedBags(1)).tally
+    secret = tally(rows.table.append_column("label", pa.array(label * (np.arange(8) < count))))["total"]
+    released = tamper(tally.operator).release(np.tile(secret, trials))
+    return released.reshape(trials, 3)[:, :2], np.full(2, count)
+
+
+def responses(privacy, tamper, label, trials):
+    rows = privacy.max_rows_per_unit or 1
+    released = tamper(Response.calibrate(privacy, BOUNDS)).release(np.full(trials * rows, label))
+    return released.reshape(trials, rows), np.ones(rows)
 
 
 @dataclass(frozen=True)
@@ -128,11 +152,15 @@ CASES = [
     Case("label bags: sorting, then means", Privacy(2.0, 0.4, "gaussian"), label_bags, 60_000),
     Case("mean operator", LAPLACE, mean_operator, 40_000),
     Case("mean operator", GAUSSIAN, mean_operator, 30_000),
+    Case("pilot", LAPLACE, pilot, 30_000),
+    Case("randomized response", LAPLACE, responses, 20_000),
     Case("user: mean, both rows in one bag", for_users(GAUSSIAN), partial(mean, targets=(2,)), 30_000),
     Case("user: mean, rows in two bags", for_users(LAPLACE), partial(mean, targets=(1, 1)), 20_000),
     Case("user: sample, rows in two bags", for_users(LAPLACE), partial(sample, targets=(1, 1)), 40_000),
     Case("user: row labels", for_users(GAUSSIAN), row_labels, 30_000),
     Case("user: mean operator", for_users(LAPLACE), mean_operator, 40_000),
+    Case("user: pilot", for_users(GAUSSIAN), pilot, 30_000),
+    Case("user: randomized response", for_users(LAPLACE), responses, 20_000),
 ]
 
 

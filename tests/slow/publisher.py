@@ -1,6 +1,6 @@
 """A publishing job in a process of its own, which can die at a chosen step or wait for a rival.
 
-python -m tests.slow.publisher FOLDER NAME [die=STEP] [rival=ME meet="claim settle"]
+python -m tests.slow.publisher FOLDER NAME [die=STEP] [guided=yes] [rival=ME meet="claim settle"]
 """
 
 import os
@@ -19,15 +19,15 @@ from tests.support import linear_table, quick_session
 ROWS = 2003
 
 
-def publish(spark, folder, name):
+def publish(spark, folder, name, guided=False, rows=ROWS):
     return ag.publish(
-        spark.createDataFrame(linear_table(ROWS)),
+        spark.createDataFrame(linear_table(rows)),
         store=ag.Store(spark, Path(folder, "store")),
         name=name,
         id="id",
         label=ag.Label("bought", (0, 1)),
         features=["x0", "x1"],
-        bagging=ag.RandomBags(10),
+        bagging=(ag.GuidedBags if guided else ag.RandomBags)(10),
         privacy=ag.Privacy(1.0),
     )
 
@@ -92,7 +92,7 @@ if __name__ == "__main__":
     for method in options.get("meet", "").split():
         meet_before(method, folder, options["rival"])
     try:
-        release = publish(quick_session(), folder, name)
+        release = publish(quick_session(), folder, name, "guided" in options)
         print("published", release.bags.agg({"label": "max"}).first()[0])
     except ag.AggsparkError as error:
         print("refused", error)

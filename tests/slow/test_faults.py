@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import aggspark as ag
+from aggspark.releases.pilot import Pilot
+from aggspark.releases.release import contents_of
 from tests.slow.publisher import DEATHS, ROWS, publish
 from tests.support import files_under, labels_in_files
 
@@ -47,8 +49,23 @@ def test_a_lost_draw_is_never_drawn_again(spark, tmp_path):
     assert len(labels_in_files(tmp_path / "store")) == 200
 
 
-def race(folder, names, meet):
-    jobs = [start(folder, name, f"rival={index}", f"meet={meet}") for index, name in enumerate(names)]
+@pytest.mark.parametrize("step", ["draw", "settle", "bags"])
+def test_a_settled_pilot_is_never_drawn_again(spark, tmp_path, monkeypatch, step):
+    """The first draw and the first settlement are the pilot's. One that was not settled has steered nothing."""
+    store, draws, draw = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0)), [], Pilot.draw
+    assert start(tmp_path, "day", f"die={step}", "guided=yes").wait(300) == -signal.SIGKILL
+    monkeypatch.setattr(Pilot, "draw", lambda *arguments: draws.append(1) or draw(*arguments))
+    if step == "settle":
+        with pytest.raises(ag.AggsparkError, match="pilot from other rows"):
+            publish(spark, tmp_path, "day", guided=True, rows=ROWS - 100)
+    release = publish(spark, tmp_path, "day", guided=True)
+    assert len(draws) == (step == "draw") and contents_of(release).manifest.pilot and release.members.count() == ROWS
+    assert sorted(labels_in_files(tmp_path / "store").label) == sorted(release.bags.toPandas().label)
+    assert [row.epsilon for row in store.ledger().collect()] == [1.0] and not files_under(tmp_path / "store_work")
+
+
+def race(folder, names, meet, *words):
+    jobs = [start(folder, name, f"rival={index}", f"meet={meet}", *words) for index, name in enumerate(names)]
     return sorted(job.communicate(timeout=400)[0] for job in jobs)
 
 
@@ -63,3 +80,10 @@ def test_two_jobs_that_both_drew_publish_one_draw(spark, tmp_path):
     first, second = race(tmp_path, "aa", "claim settle")
     assert first == second and first.startswith("published")
     assert_one_whole_release(ag.Store(spark, tmp_path / "store"), tmp_path)
+
+
+def test_two_jobs_that_both_drew_a_pilot_follow_one(spark, tmp_path):
+    first, second = race(tmp_path, "aa", "claim settle", "guided=yes")
+    assert first == second and first.startswith("published")
+    bags = ag.Store(spark, tmp_path / "store").open("a").bags.toPandas()
+    assert bags["size"].sum() == ROWS and sorted(labels_in_files(tmp_path / "store").label) == sorted(bags.label)

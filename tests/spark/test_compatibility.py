@@ -53,7 +53,7 @@ def test_the_model_predicts_the_same(old_rows):
 def test_a_newer_or_damaged_manifest_is_named(old_store):
     manifest = old_store.open("bags").manifest
     for stored, message in (
-        ({**manifest, "format_version": 2}, "newer"),
+        ({**manifest, "format_version": 3}, "newer"),
         ({**manifest, "rows": "?"}, "damaged"),
         ([], "damaged"),
     ):
@@ -80,3 +80,15 @@ def test_a_bare_infinity_in_an_old_model_is_read_and_not_written_again(tmp_path)
     ag.Model.load(tmp_path / "m").save(tmp_path / "m")
     json.loads(file.read_text(), parse_constant=pytest.fail)
     assert ag.Model.load(tmp_path / "m").standard_errors["x0"] == float("inf")
+
+
+def test_version_2_has_a_pilot_bins_responses_and_trees(spark, tmp_path):
+    folder = V1.with_name("v2")
+    expected = json.loads((folder / "expected.json").read_text())
+    store, rows = ag.Store(spark, shutil.copytree(folder / "store", tmp_path / "store")), pd.DataFrame(expected["rows"])
+    assert list(by_id(store.open("guided").bags, "bag_id").label) == expected["labels"]
+    assert store.ledger().count() == 3
+    for name, predictions in expected["linear"].items():
+        np.testing.assert_allclose(ag.fit(store.open(name), l2=0).predict(rows), predictions, atol=1e-3)
+    for name, predictions in expected["predictions"].items():
+        np.testing.assert_allclose(ag.Model.load(folder / name).predict(rows), predictions, rtol=1e-12)

@@ -40,9 +40,10 @@ def dressed(spark, rows, many):
     return df.select("id", *columns, F.expr(f"exp((signal + {EFFECTS}) / 4)").alias("y"))
 
 
-@pytest.fixture(scope="module", params=[None, 512], ids=["listed", "hashed"])
+@pytest.fixture(scope="module", params=[(None, None), (512, None), (None, 12)], ids=["listed", "hashed", "binned"])
 def release(request, spark, publish):
-    features = ag.Features(NUMERIC, CATEGORICAL, [("colour", "flag", "user")], request.param)
+    hash_size, bins = request.param
+    features = ag.Features(NUMERIC, CATEGORICAL, [("colour", "flag", "user")], hash_size, bins=bins)
     rows = dressed(spark, 4000, 200).withColumn("a.b c", F.expr("nullif(`a.b c`, double('inf'))"))
     return publish(rows, id="id", label="y", features=features, bagging=ag.RandomBags(1))
 

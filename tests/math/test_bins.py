@@ -1,0 +1,67 @@
+"""Binned linear models, against scikit-learn on the same bins and against the curve that made the labels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+from sklearn.linear_model import LogisticRegression
+
+import aggspark as ag
+from aggspark.features.bins import Bins
+from benchmarks.in_memory import Rows, SameCuts
+from tests.math.test_trees import explained
+
+pytestmark = pytest.mark.filterwarnings("error::aggspark.AggsparkWarning")
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame({"a": RNG.normal(size=20_000), "b": RNG.lognormal(size=20_000)})
+CHANCE = special.expit(1.5 * np.cos(2 * FRAME.a) + np.log(FRAME.b) / 2 - 1)
+LABELS = 1.0 * (RNG.random(len(FRAME)) < CHANCE)
+BINNED, PRIVATE = Rows.of(FRAME, bins=32), ag.Privacy(1.0)
+
+
+def totals(rows, privacy=PRIVATE):
+    return rows.publish(LABELS, None, privacy, (0, 1), "mean_operator")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_bin_is_empty_and_each_holds_its_mean(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.standard_cauchy(rng.integers(1, 500)).round(rng.integers(3)) * (rng.random() < 0.9)
+    bins = Bins.fit(values, most := int(rng.integers(2, 40)))
+    assert np.bincount(np.searchsorted(bins.edges, values, side="right")).all() and len(bins.means) <= most
+    assert np.searchsorted(bins.edges, bins.means, side="right").tolist() == list(range(len(bins.means)))
+
+
+def test_exact_totals_of_bins_give_the_logistic_regression_on_them():
+    rows = Rows.of(FRAME, bins=8)
+    x = rows.matrix.dense()
+    expected = LogisticRegression(C=1e6, solver="newton-cholesky", tol=1e-10).fit(x, LABELS).predict_proba(x)[:, 1]
+    np.testing.assert_allclose(ag.fit(totals(rows, None), "binomial", l2=1e-6).predict(FRAME), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("design", [{"bagging": SameCuts(10)}, {"aggregate": "mean_operator"}], ids=str)
+def test_bins_follow_a_curve_that_a_line_misses(design):
+    line, curve = (
+        explained(
+            ag.fit(rows.publish(LABELS, privacy=PRIVATE, bounds=(0, 1), **design), "binomial").predict(FRAME), CHANCE
+        )
+        for rows in (Rows.of(FRAME), BINNED)
+    )
+    assert line < 0.3 and curve > 0.93
+
+
+def test_the_prior_smooths_many_noisy_bins():
+    rows = Rows.of(FRAME, bins=200)
+    release = totals(rows, ag.Privacy(0.3))
+    assert explained(ag.fit(release, "binomial").predict(FRAME), CHANCE) > 0.85
+
+
+@pytest.mark.parametrize("learner", ["linear", ag.Trees(depth=3)], ids=["linear", "trees"])
+def test_totals_add_to_bags_of_the_same_rows(learner):
+    bags = BINNED.publish(LABELS, ag.RandomBags(50), PRIVATE, (0, 1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("warnings.warn", lambda *args, **kwargs: None)  # Such bags alone may well show no signal.
+        alone = explained(ag.fit(bags, "binomial", learner=learner).predict(FRAME), CHANCE)
+    both = explained(ag.fit([bags, totals(BINNED)], "binomial", learner=learner).predict(FRAME), CHANCE)
+    assert alone < 0.9 < both
