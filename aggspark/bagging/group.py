@@ -24,7 +24,7 @@ class GroupBags(Bagging):
     def columns(self) -> list[str]:
         return list(self.by)
 
-    def guide(self, df: DataFrame) -> tuple[DataFrame, Column]:
+    def guide_column(self, df: DataFrame) -> tuple[DataFrame, Column]:
         return df, group_key(df, self.by)
 
     def with_bags(self, rows: DataFrame) -> DataFrame:

@@ -30,13 +30,13 @@ _FEWEST_BAGS = 100
 class GuidedBags(Steerable):
     """Bags that are shaped and sized by a model: the most accurate choice under privacy. `min_size` is only a floor.
 
-    The `guide` is usually yesterday's model. With none, one is learned from a private pilot on a quarter of the rows,
+    The `guide` is usually yesterday's model. With none, one is learned from a private pilot on a fifth of the rows,
     at no extra ε. A name does not depend on the guide, so a rerun with a newer one returns the stored release.
     """
 
     strategy = "guided"
     reads_features = True
-    pilot_share = 0.25
+    pilot_share = 0.2
 
     guide: Model | None = None
 
@@ -71,7 +71,7 @@ class GuidedBags(Steerable):
             guide = no_guide(sample)
         noise /= (bounds[1] - bounds[0]) ** 2 * (1 if bounds == (0, 1) else AMOUNT_DISPERSION)
         ceiling = min(prepared.count // _FEWEST_BAGS, shard_rows(prepared) // 4)
-        ladder = Ladder(guide.fraction, noise, self.min_size, ceiling)
+        ladder = Ladder(guide.fraction, float(guide.fraction(guide.scores).mean()), noise, self.min_size, ceiling)
         space = GuidedSpace.fit(guide, encoding, sample, self.seed)
         return _Steered(min_size=self.min_size, seed=self.seed, points=space, ladder=ladder)
 

@@ -9,11 +9,13 @@ from aggspark.bagging.kernels.kmeans import kmeans_bags
 from aggspark.core.jit import Points
 from aggspark.features.matrix import Floats, Ints
 
-CLOSING = 0.4
+CLOSING = 0.3
 """A bag is full when its labels' variance reaches this share of its noise's. Less is noisier, and more is blurred."""
 AMOUNT_DISPERSION = 0.2
 """An amount is taken to vary this much, beside a label with the same mean that is always at one of its bounds."""
 
+_CAUTION = 0.15
+"""A row's rate is drawn this far to the mean. A guide that wrongly rules rows out would hide them in huge bags."""
 _STEP = 2.0
 _LEAST_BAGS = 4
 
@@ -23,12 +25,13 @@ class Ladder:
     """Sizes from `floor` to `ceiling`, each a multiple of the last. `noise` is in squared widths of the bounds."""
 
     fraction: Callable[[Floats], Floats]
+    mean: float
     noise: float
     floor: int
     ceiling: int
 
     def wanted(self, scores: Floats) -> Floats:
-        rate = np.clip(self.fraction(scores), 1e-9, 1 - 1e-9)
+        rate = np.clip((1 - _CAUTION) * self.fraction(scores) + _CAUTION * self.mean, 1e-9, 1 - 1e-9)
         return np.clip(CLOSING * self.noise / (rate * (1 - rate)), self.floor, max(self.floor, self.ceiling))
 
     def cut(self, points: Points, scores: Floats, rng: np.random.Generator) -> Ints:

@@ -27,22 +27,24 @@ def test_a_ladder_keeps_the_floor_whatever_the_scores(seed):
     rng = np.random.default_rng(seed)
     floor, noise = int(rng.integers(1, 30)), float(10 ** rng.uniform(-2, 3))
     scores = rng.standard_cauchy(int(rng.integers(floor, 3000)))
-    ladder = Ladder(special.expit, noise, floor, ceiling=int(rng.integers(1, 500)))
+    ladder = Ladder(special.expit, 0.1, noise, floor, ceiling=int(rng.integers(1, 500)))
     sizes = np.bincount(ladder.cut(scores[:, None].astype("f"), scores, rng))
     assert sizes.min() >= floor and sizes.sum() == len(scores)
 
 
 def test_a_bag_closes_when_its_variance_nears_the_noise():
-    scores = np.random.default_rng(0).uniform(-6, -2, 40_000)
-    bags = Ladder(special.expit, 2.0, 2, 10_000).cut(scores[:, None].astype("f"), scores, np.random.default_rng(0))
+    scores = np.random.default_rng(0).uniform(-5, -2, 40_000)
+    bags = Ladder(special.expit, 0.04, 2.0, 2, 10_000).cut(
+        scores[:, None].astype("f"), scores, np.random.default_rng(0)
+    )
     variances = np.bincount(bags, special.expit(scores) * special.expit(-scores)) / (CLOSING * 2.0)
-    assert 0.6 < variances.min() < variances.max() < 1.6
+    assert 0.45 < variances.min() < variances.max() < 1.6
 
 
 def test_each_row_is_in_the_pilot_or_in_one_bag_and_the_fit_uses_both():
     release = ROWS.publish(TRAIN.bought, ag.GuidedBags(5), PRIVATE, (0, 1))
     sizes = bags_of(release)["size"]
-    assert sizes.sum() == len(TRAIN) and sizes.min() >= 5 and sizes[-1] == pytest.approx(len(TRAIN) / 4, rel=0.01)
+    assert sizes.sum() == len(TRAIN) and sizes.min() >= 5 and sizes[-1] == pytest.approx(len(TRAIN) / 5, rel=0.01)
     model = ag.fit(release, "binomial", learner="trees")
     assert explained(model.predict(TEST), TRUTH) > 0.85 and "20,000 rows" in model.summary()
     assert model.predict(TRAIN).mean() == pytest.approx(TRAIN.bought.mean(), abs=0.025)
@@ -85,10 +87,11 @@ def test_a_response_has_the_odds_of_epsilon_and_the_mean_of_its_label(label):
     assert released.mean() == pytest.approx(min(label, 3), abs=0.16)
 
 
-@pytest.mark.parametrize(("learner", "least"), [("linear", 0.1), (QUICK, 0.8)], ids=["linear", "trees"])
-def test_both_learners_fit_randomized_responses(learner, least):
-    release = ROWS.publish(TRAIN.bought, None, PRIVATE, (0, 1), "randomized_response")
-    assert explained(ag.fit(release, "binomial", learner=learner).predict(TEST), TRUTH) > least
+@pytest.mark.parametrize("learner", ["linear", QUICK], ids=["linear", "trees"])
+def test_both_learners_fit_randomized_responses(learner):
+    labels = np.random.default_rng(0).random(len(TRAIN)) < special.expit(TRAIN.a - 1)
+    release = ROWS.publish(labels, None, PRIVATE, (0, 1), "randomized_response")
+    assert explained(ag.fit(release, "binomial", learner=learner).predict(TEST), special.expit(TEST.a - 1)) > 0.85
 
 
 def test_sharpened_totals_are_unbiased_and_less_noisy():

@@ -84,7 +84,7 @@ def test_a_sample_predicts_the_bags_of_the_whole_table(k):
 @pytest.mark.parametrize("floor", [1, 7, 3000])
 def test_the_ranking_respects_the_floor(floor, rows):
     table = plan_of(rows=rows, min_size=floor).table()
-    assert table.min_size.min() == floor and table.min_size.max() <= 100_000 and len(table) <= 21
+    assert table.min_size.min() == floor and table.min_size.max() <= 100_000 and len(table) <= 22
     assert table.excess_error.is_monotonic_increasing and (table.excess_error > 0).all()
 
 

@@ -91,7 +91,7 @@ def test_without_signal_the_model_is_the_constant(family):
 def test_given_rounds_that_overfit_are_warned_of():
     few = Rows.of(TRAIN[FEATURES][:3000])
     labels = TRAIN.signal[:3000] + np.random.default_rng(7).normal(0, 5, 3000)
-    with pytest.warns(ag.AggsparkWarning, match="worse than the constant"):
+    with pytest.warns(ag.AggsparkWarning, match="worse than no trees"):
         ag.fit(few.publish(labels, ag.RandomBags(1)), l2=1, learner=ag.Trees(depth=4, rounds=100, learning_rate=0.5))
 
 

@@ -69,6 +69,7 @@ def test_pickles_of_a_model_and_of_its_pipeline_predict_the_same():
 def test_a_linear_model_is_still_written_as_version_1_wrote_it(tmp_path):
     ag.Model.load(V1 / "model").save(tmp_path)
     old, new = (json.loads((folder / "metadata/part-00000.json").read_text()) for folder in (V1 / "model", tmp_path))
+    assert new["fitted"].pop("encoding") == {"absent": []} | old["fitted"].pop("encoding")
     assert new["format_version"] == 1 and new["fitted"].items() >= old["fitted"].items()
 
 

@@ -186,7 +186,7 @@ def test_unsuitable_releases_are_explained(means, samples, groups, operator, row
         ([samples, samples], "gaussian", "listed twice"),
         ([samples, groups], "gaussian", "differ in their labels"),
         ([samples, means], "gaussian", "differ in their categorical features"),
-        ([groups, operator], "binomial", "differ in their kinds"),
+        ([groups, operator], "binomial", "differ in their categorical features"),
         (samples, "poisson", "0 or more"),
         (operator, "gamma", "not canonical"),
     ]:
@@ -208,8 +208,8 @@ def test_forgetting_the_rows_is_a_warning(samples):
 
 
 def test_a_mean_label_that_noise_put_out_of_range_is_named(groups):
-    swamped = altered(groups, label_total=-30.0, max_noise=1.0)
-    with pytest.warns(ag.AggsparkWarning, match="mean label at -0.01"):
+    swamped = altered(groups, label_total=-30.0, total_noise=1.0)
+    with pytest.warns(ag.AggsparkWarning, match="mean was released as -0.01"):
         assert ag.fit(swamped, family="binomial").standard_errors is None
 
 

@@ -26,7 +26,7 @@ from aggspark.models.linear import Linear
 log = logging.getLogger(__name__)
 
 _SAMPLE = 20_000
-_ROOM = 0.7
+_ROOM = 0.4
 """Trees start from this share of the curves. What is left lets them give an effect to the rows that have it."""
 
 
