@@ -42,6 +42,7 @@ resources:
               - --set=input.table=${var.clicks}
               - --set=release.schema=${var.schema}
               - --set=model.path=${var.model}
+              - --set=bagging.guide=${var.model}
       environments:
         - environment_key: default
           spec:

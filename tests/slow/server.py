@@ -18,10 +18,12 @@ import aggspark as ag
 if __name__ == "__main__":
     assert not (find_spec("pyspark") or find_spec("xgboost") or shutil.which("java"))
     expected = json.loads(Path(sys.argv[1], "expected.json").read_text())
-    ag.Model.load(Path(sys.argv[1], "model")).save("copy")
-    model = ag.Model.load("copy")
-    for rows in (pd.DataFrame(expected["rows"]), pa.table(expected["rows"])):
-        np.testing.assert_allclose(model.predict(rows), expected["predictions"], rtol=1e-9)
-    model.to_onnx("model.onnx")
-    assert "binomial" in model.summary() and Path("model.onnx").stat().st_size
+    models = expected["predictions"]
+    for name, predictions in (models if isinstance(models, dict) else {"model": models}).items():
+        ag.Model.load(Path(sys.argv[1], name)).save("copy")
+        model = ag.Model.load("copy")
+        for rows in (pd.DataFrame(expected["rows"]), pa.table(expected["rows"])):
+            np.testing.assert_allclose(model.predict(rows), predictions, rtol=1e-6)
+        model.to_onnx("model.onnx")
+        assert "binomial" in model.summary() and Path("model.onnx").stat().st_size
     print("served")

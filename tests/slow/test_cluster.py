@@ -48,7 +48,9 @@ def submit(folder, script, *arguments):
 
 def test_the_main_job_survives_a_failed_task_and_a_lost_executor(spark, tmp_path):
     generate_clicks(120_018).to_parquet(tmp_path / "clicks.parquet", row_group_size=20_000)
-    done = submit(tmp_path, "cluster_job.py", ROOT / "conf/conversions.toml", "--set", "input.path=clicks.parquet")
+    done = submit(
+        tmp_path, "cluster_job.py", ROOT / "tests/fixtures/v1/conversions.toml", "--set", "input.path=clicks.parquet"
+    )
     assert (tmp_path / "task-failed").exists() and "Lost executor" in done.stdout + done.stderr
 
     store = ag.Store(spark, tmp_path / "out/conversions")

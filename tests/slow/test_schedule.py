@@ -9,10 +9,9 @@ from pyspark.sql import functions as F
 import aggspark as ag
 from aggspark.app.demo import generate_clicks
 from tests.spark.test_jobs import CONF, run
+from tests.spark.test_jobs import FIRST_DAILY_JOB as JOB
 
 __all__ = ["run"]
-
-JOB = CONF / "conversions.toml"
 
 
 def served():

@@ -13,6 +13,7 @@ from aggspark.app.job import Input
 from tests.support import contents, curved_table, data_file
 
 CONF = Path(__file__).parents[2] / "conf"
+FIRST_DAILY_JOB = Path(__file__).parents[1] / "fixtures/v1/conversions.toml"
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def run(spark, tmp_path, monkeypatch, capsys):
 @pytest.mark.portable
 def test_the_daily_schedule(spark, run, tmp_path):
     spark.createDataFrame(generate_clicks(12_000)).write.format("delta").save(str(tmp_path / "lake/clicks"))
-    job = CONF / "conversions.toml"
+    job = FIRST_DAILY_JOB
     assert run("publish", job, params__day="2026-12-23")[0] == 0
     code, out, err = run(
         "run", job, predict__output="scores", evaluate__where="day = '2026-12-19'", report__path="r.html"
