@@ -9,6 +9,10 @@ from aggspark.core.extras import NO_SPARK, has_spark
 _HOMES = {
     "evaluate": "analysis.evaluation",
     "plan": "analysis.plan",
+    "choose_bounds": "releases.bounds",
+    "Tweedie": "fitting.objective.families",
+    "SameBags": "releases.same_bags",
+    "compare": "analysis.comparison",
     "local_session": "app.session",
     "log_to_mlflow": "app.tracking",
     "assign_bags": "bagging.assign",
@@ -41,6 +45,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from aggspark.analysis.comparison import compare
     from aggspark.analysis.evaluation import evaluate
     from aggspark.analysis.plan import plan
     from aggspark.app.session import local_session
@@ -57,14 +62,17 @@ if TYPE_CHECKING:
     from aggspark.fitting.estimator import BagEstimator
     from aggspark.fitting.fit import fit
     from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
+    from aggspark.fitting.objective.families import Tweedie
     from aggspark.fitting.trees.learner import Trees
     from aggspark.guidance.bags import GuidedBags
     from aggspark.models.model import Model
     from aggspark.privacy.terms import Budget, Privacy
+    from aggspark.releases.bounds import choose_bounds
     from aggspark.releases.imports import import_aggregates
     from aggspark.releases.publish import publish
     from aggspark.releases.release import Release
     from aggspark.releases.reports import Report
+    from aggspark.releases.same_bags import SameBags
     from aggspark.releases.store import Store
 else:
 
@@ -103,10 +111,14 @@ __all__ = [
     "RandomBags",
     "Release",
     "Report",
+    "SameBags",
     "SortedBags",
     "Store",
     "Trees",
+    "Tweedie",
     "assign_bags",
+    "choose_bounds",
+    "compare",
     "evaluate",
     "fit",
     "import_aggregates",

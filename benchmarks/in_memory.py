@@ -98,7 +98,7 @@ class Rows:
         prepared = PreparedRows(None, len(rows), self.encoding, rows.slice(0, SAMPLE_ROWS))
         if piloted:
             pilot = Pilot(prepared, settings, bagging)
-            recipe = pilot.recipe(pilot.draw(pilot.tally(rows.filter(rows["pilot"]))))
+            recipe = pilot.recipe(pilot.tally.draw(pilot.tally(rows.filter(rows["pilot"]))))
         else:
             recipe = recipe_for(prepared, settings, bagging)
         shards = recipe.router(rows)

@@ -78,6 +78,12 @@ def linear_model(encoding, coefficients, intercept=0.0, family="gaussian"):
     return ag.Model(Fitted(encoding=encoding, label=ag.Label("y"), family=family, predictor=predictor, method="bag"))
 
 
+def in_a_file(spark, table, folder):
+    """Spark evaluates a local table's expressions on the driver, again for every job, which is slow."""
+    table.to_parquet(folder / "rows.parquet", coerce_timestamps="us")
+    return spark.read.parquet(str(folder / "rows.parquet"))
+
+
 def by_id(df, id="id"):
     return df.toPandas().sort_values(id).reset_index(drop=True)
 

@@ -1,6 +1,7 @@
 """The figures of plans and reports. They are made without pyplot, so they need no display and leave no state."""
 
 import io
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from aggspark.analysis.effects import Effect
+from aggspark.analysis.timeline import Entry, windows_of
 from aggspark.models.predictor import LearningCurve
 
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#1f6fb2", "#d9730d", "#1b8a6b", "#8250b8", "#667085"
@@ -105,6 +107,23 @@ def agreement_figure(bags: pd.DataFrame) -> Figure:
         means = np.array([np.average(tenth[:, :2], axis=0, weights=tenth[:, 2]) for tenth in tenths])
         axes.plot(*means.T, "D", color=ORANGE, markersize=6, mec="white", label="mean of a tenth of the bags")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def timeline_figure(entries: list[Entry]) -> Figure:
+    """Days are evenly spaced, and named from the newest back."""
+    figure = Figure(figsize=(7.6, 3.4), layout="constrained")
+    axes = tidy(figure.subplots(), "", "Released mean label")
+    for window, colour in zip(windows_of(entries), cycle((BLUE, GREEN, PURPLE, GREY))):
+        found = [(place, entry.means[window]) for place, entry in enumerate(entries) if window in entry.means]
+        places, values, margins = np.array([(place, mean.value, mean.margin) for place, mean in found]).T
+        axes.errorbar(places, values, margins, fmt="o-", color=colour, markersize=4, linewidth=1, label=window)
+    if blank := [(place, m.value) for place, entry in enumerate(entries) for m in entry.means.values() if m.blank]:
+        axes.plot(*zip(*blank, strict=True), "o", mfc="none", mec=ORANGE, mew=2, markersize=12, label="labels missing")
+    axes.axhline(0, color="#98a2b3", linewidth=0.8)
+    named = range(len(entries) - 1, -1, -len(entries) // 6)
+    axes.set_xticks(named, [_shortened(entries[place].name, 12) for place in named], parse_math=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 

@@ -1,24 +1,27 @@
 """`evaluate`: how well a model predicts labelled rows, or the bags of a held-out release."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from aggspark.analysis.held_out import day_predictions, warn_of_days
+from aggspark.analysis.intervals import bag_metrics, metric_sums
 from aggspark.core.arrow import vector
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.frames import require_frame
-from aggspark.core.workers import map_batches
+from aggspark.core.sums import sum_over
 from aggspark.features.columns import Label
-from aggspark.features.translation import Translation, shortcoming
+from aggspark.fitting.checks import release_list
+from aggspark.fitting.objective.families import FAMILIES
 from aggspark.models.fitted import Fitted
 from aggspark.models.model import Model, fitted_of
 from aggspark.models.spark.scoring import prediction
-from aggspark.releases.contents import Contents
-from aggspark.releases.release import Release, contents_of
+from aggspark.releases.days import days_of
+from aggspark.releases.release import Release
 
 EXACT_AUC_ROWS = 500_000
 """Past this many rows, predictions within 0.0001 of each other in log-odds count as tied."""
@@ -28,38 +31,39 @@ _CALIBRATION_BINS = 10
 
 
 def evaluate(
-    model: Model, data: DataFrame | Release, label: Label | str | None = None, rows: DataFrame | None = None
+    model: Model,
+    data: DataFrame | Release | Sequence[Release],
+    label: Label | str | None = None,
+    rows: DataFrame | None = None,
 ) -> dict[str, float]:
-    """Metrics of `model` on labelled rows, or on a release that it was not fitted from.
+    """Metrics of `model` on labelled rows, or on releases that it was not fitted from.
 
     Rows give `mse`, `deviance` (a row's mean) and `calibration` (mean prediction over mean label), and for a
     binomial model `auc`, `log_loss` and `calibration_error`. `label` defaults to the one that the model predicts.
 
-    A release gives `bag_mse`, the same less the known noise, and `calibration`. If it holds only ids, `rows` has
-    their features.
+    Releases give `bag_mse`, the same less the known noise, and `calibration`, each with the `_low` and `_high` ends of
+    its 95% interval. If they hold only ids, `rows` has their features.
     """
     if not isinstance(model, Model):
         raise AggsparkError(f"evaluate takes a Model first, not {type(model).__name__}. Get one from fit.")
     fitted = fitted_of(model)
-    if isinstance(data, Release):
-        metrics = _on_release(fitted, contents_of(data), rows)
-        _warn_of_release(fitted, contents_of(data), label is None, rows)
-        return metrics
+    if isinstance(data, Release | list | tuple):
+        return _on_releases(fitted, data, label is None, rows)
     require_frame(data, "The data to evaluate on")
-    trained = fitted.label
-    label = trained if label is None else Label.of(label)
-    if label == Label.of(trained.column):
-        label = trained
+    assert isinstance(data, DataFrame)
+    label = label_for(fitted, label)
     joined, expected = prediction(data, fitted)
     scored = joined.select(label.values(data).alias("y"), expected.alias("mu"))
     y, mu, family = F.col("y"), F.col("mu"), fitted.family
-    allowed = {"binomial": y.between(0, 1), "poisson": y >= 0, "gamma": y > 0}.get(family, F.lit(True))
+    allowed = {"binomial": y.between(0, 1), "poisson": y >= 0, "tweedie": y >= 0, "gamma": y > 0}.get(
+        family, F.lit(True)
+    )
     totals = scored.agg(
         F.count("*").alias("rows"),
         F.count("y").alias("labelled"),
         F.count_if(~allowed).alias("outside"),
         F.avg((y - mu) ** 2).alias("mse"),
-        F.avg(F.when(allowed, _deviance(family, y, mu))).alias("deviance"),
+        F.avg(F.when(allowed, _deviance(family, fitted.power, y, mu))).alias("deviance"),
         F.try_divide(F.sum(mu), F.sum(y)).alias("calibration"),
     ).collect()[0]
     if not totals.rows:
@@ -77,15 +81,23 @@ def evaluate(
     return {"rows": totals.rows, **metrics}
 
 
+def label_for(fitted: Fitted, label: Label | str | None) -> Label:
+    """The model's own, unless another is asked for."""
+    return fitted.label if label is None or Label.of(label) == Label.of(fitted.label.column) else Label.of(label)
+
+
 def _number(value: float | None) -> float:
     return float("nan") if value is None else value
 
 
-def _deviance(family: str, y: Column, mu: Column) -> Column:
+def _deviance(family: str, power: float | None, y: Column, mu: Column) -> Column:
     if family == "gaussian":
         return (y - mu) ** 2
     if family == "binomial":
         return -2 * (y * F.log(F.greatest(mu, F.lit(_CLIP))) + (1 - y) * F.log(F.greatest(1 - mu, F.lit(_CLIP))))
+    if p := power:
+        mu = F.greatest(mu, F.lit(1e-300))
+        return 2 * (y ** (2 - p) / ((1 - p) * (2 - p)) - y * mu ** (1 - p) / (1 - p) + mu ** (2 - p) / (2 - p))
     ratio = y / F.greatest(mu, F.lit(1e-300))
     if family == "poisson":
         return 2 * (F.when(y > 0, y * F.log(ratio)).otherwise(0.0) - y + mu)
@@ -111,73 +123,18 @@ def _ranking(scored: DataFrame, rows: int) -> dict[str, float]:
     }
 
 
-def _warn_of_release(fitted: Fitted, release: Contents, same_label: bool, rows: DataFrame | None) -> None:
-    facts, doubts = release.manifest, []
-    if facts.name in fitted.releases:
-        doubts.append(
-            f'The model was fitted from release "{facts.name}", so these metrics flatter it. Use another one.'
-        )
-    ours, theirs = fitted.label.meaning(), facts.label.meaning()
-    if same_label and ours != theirs:
-        doubts.append(f'The model predicts "{ours}", but the release holds "{theirs}". If that is meant, pass label=.')
-    if facts.members == "ids" and rows is None and fitted.family != "gaussian" and facts.largest_bag > 1:
-        doubts.append("Without its members' features, a bag is predicted at its centroid, which is biased. Pass rows=.")
-    for doubt in doubts:
-        warnings.warn(doubt, AggsparkWarning, stacklevel=3)
-
-
-def _on_release(fitted: Fitted, release: Contents, rows: DataFrame | None) -> dict[str, float]:
-    size, label, expected = F.col("size"), F.col("label"), F.col("prediction")
-    squares, noise, calibration = (
-        bag_predictions(fitted, release, rows)
-        .agg(
-            F.sum(size * (label - expected) ** 2),
-            F.sum(size * F.col("noise_variance")),
-            F.try_divide(F.sum(size * expected), F.sum(size * label)),
-        )
-        .collect()[0]
+def _on_releases(fitted: Fitted, releases: object, same_label: bool, rows: DataFrame | None) -> dict[str, float]:
+    days = days_of(release_list(releases, "evaluate"))
+    bags = reduce(lambda one, other: one.union(other), [day_predictions(fitted, day, rows) for day in days])
+    warn_of_days(fitted, days, same_label, rows)
+    sums = sum_over(
+        bags, lambda batches: map(metric_sums, batches), many=sum(d.releases[0].manifest.bags for d in days) > 10**7
     )
-    facts = release.manifest
-    return {
-        "rows": facts.rows,
-        "bags": facts.bags,
-        "bag_mse": squares / facts.rows,
-        "bag_mse_less_noise": (squares - noise) / facts.rows,
-        "calibration": _number(calibration),
-    }
-
-
-def obstacle(fitted: Fitted, release: Contents, rows: DataFrame | None) -> str | None:
-    """What keeps a model from predicting a release's bags, as the end of a sentence about it and a remedy."""
-    facts = release.manifest
-    if fault := shortcoming(facts.encoding, fitted.encoding):
-        return f"{fault}. Publish it with the features of the model."
-    if release.has_rows(rows) or _suits_centroids(fitted, release):
-        return None
-    remedy = "Pass their features as rows=." if facts.members == "ids" else "Publish it with members."
-    return f"holds no features of its members, and the model cannot predict it from centroids. {remedy}"
-
-
-def _suits_centroids(fitted: Fitted, release: Contents) -> bool:
-    return release.manifest.encoding.has_centroids and fitted.predictor.affine and not fitted.encoding.bins
-
-
-def bag_predictions(fitted: Fitted, release: Contents, rows: DataFrame | None = None) -> DataFrame:
-    """The release's bags with the mean `prediction` for their members, or failing those for their centroid."""
-    facts = release.manifest
-    if not facts.bags:
-        raise AggsparkError(f'Release "{facts.name}" has no bags to compare with. Use one that has, or labelled rows.')
-    if fault := obstacle(fitted, release, rows):
-        raise AggsparkError(f'Release "{facts.name}" {fault}')
-    exact = _suits_centroids(fitted, release) and fitted.family == "gaussian" and not facts.encoding.bins
-    from_centroids, translation = exact or not release.has_rows(rows), Translation(facts.encoding, fitted.encoding)
-
-    def predict(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            matrix = translation.centroids(batch) if from_centroids else translation.rows(batch)
-            yield pa.record_batch({"bag_id": batch["bag_id"], "prediction": fitted.predict(matrix)})
-
-    source = release.bags.select("bag_id", "centroid") if from_centroids else release.members(rows)
-    predictions = map_batches(source, predict, "bag_id long, prediction double")
-    means = predictions.groupBy("bag_id").agg(F.avg("prediction").alias("prediction"))
-    return release.bags.drop("centroid").join(means, "bag_id", "inner")
+    metrics = bag_metrics(sums, FAMILIES[fitted.family])
+    if not np.isfinite([metrics["calibration_low"], metrics["calibration_high"]]).all():
+        message = (
+            "The released total cannot be told from 0, so the calibration could be anything. "
+            "Evaluate on more rows or more releases, or on one with a larger epsilon."
+        )
+        warnings.warn(message, AggsparkWarning, stacklevel=3)
+    return metrics

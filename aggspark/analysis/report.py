@@ -1,5 +1,6 @@
 """`render_report`: one self-contained HTML page about a release and a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -9,8 +10,10 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from aggspark.analysis.report_data import bag_sizes, sampled_bags, sampled_effects
+from aggspark.analysis.timeline import timeline, windows_of
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
+from aggspark.models.history import Verdict
 from aggspark.models.model import Model, fitted_of
 from aggspark.models.predictor import Coefficients
 from aggspark.privacy.ledger import History
@@ -26,7 +29,9 @@ _Z = 1.959964
 _NO_ERRORS = "There are no standard errors"
 
 
-def render_report(store: Store, release: Release, model: Model, rows: DataFrame | None = None) -> str:
+def render_report(
+    store: Store, release: Release, model: Model, rows: DataFrame | None = None, verdicts: Sequence[Verdict] = ()
+) -> str:
     """The page, which has no scripts and loads nothing. It reads only what is public, so it spends no privacy.
 
     `rows` gives the features for a release that holds only its members' ids.
@@ -59,8 +64,13 @@ def render_report(store: Store, release: Release, model: Model, rows: DataFrame 
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text("utf-8"))
     table = fitted.predictor.coefficient_table(fitted.encoding)
     curve, effects = fitted.predictor.learning_curve(), [] if table else sampled_effects(contents, fitted, rows)
+    ledger = tables_of(store).ledger.history()
+    days = timeline(tables_of(store), ledger, contents, verdicts)
     return template.render(
         page,
+        days=days,
+        windows=windows_of(days),
+        over_time=days and charts.as_svg(charts.timeline_figure(days)),
         importances=[each for each in model.importances.items() if each[1] > 0][:MAX_COLUMNS],
         learning=curve and charts.as_svg(charts.learning_figure(curve)),
         effects=effects and charts.as_svg(charts.effects_figure(effects)),
@@ -69,7 +79,7 @@ def render_report(store: Store, release: Release, model: Model, rows: DataFrame 
         release_facts=[fact for fact in contents.describe() if fact[0] != "privacy"],
         model_facts=[fact for fact in fitted.describe() if _NO_ERRORS not in fact[1]],
         odds=_odds(facts.privacy.epsilon) if facts.privacy else None,
-        **_budget(tables_of(store).ledger.history(), facts.privacy.scope if facts.privacy else None),
+        **_budget(ledger, facts.privacy.scope if facts.privacy else None),
         linear=table and _coefficients(table, fitted.encoding.feature_names()),
         no_intervals=next((note for note in fitted.notes if _NO_ERRORS in note), None),
     )
@@ -110,6 +120,12 @@ class _Coefficient:
     interval: tuple[float, float] | None
     places: list[float]
     """The interval's ends and the value between them, as percentages of the way along the shared scale."""
+
+    @property
+    def interval_text(self) -> str:
+        if not self.interval:
+            return ""
+        return "{:.4g} to {:.4g}".format(*self.interval) if np.isfinite(self.interval).all() else "not determined"
 
 
 def _coefficients(table: Coefficients, names: list[str]) -> dict[str, Any]:

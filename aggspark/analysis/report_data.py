@@ -6,10 +6,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.analysis.effects import SAMPLE_ROWS, Effect, strongest_effects
-from aggspark.analysis.evaluation import bag_predictions, obstacle
+from aggspark.analysis.held_out import day_predictions, obstacle
 from aggspark.features.translation import Translation
 from aggspark.models.fitted import Fitted
 from aggspark.releases.contents import Contents
+from aggspark.releases.days import Day
 
 MAX_BAGS = 1000
 MAX_BARS = 12
@@ -45,7 +46,7 @@ def sampled_bags(release: Contents, fitted: Fitted, rows: DataFrame | None) -> t
     facts = release.manifest
     if fault := obstacle(fitted, release, rows):
         return None, f"The model cannot predict these bags: this release {fault}"
-    bags = bag_predictions(fitted, release, rows).orderBy(F.xxhash64("bag_id")).limit(MAX_BAGS)
+    bags = day_predictions(fitted, Day((release,)), rows).orderBy(F.xxhash64("bag_id")).limit(MAX_BAGS)
     note = (
         f"All {facts.bags:,} bags." if facts.bags <= MAX_BAGS else f"A sample of {MAX_BAGS:,} of {facts.bags:,} bags."
     )

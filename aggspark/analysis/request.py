@@ -17,7 +17,7 @@ Mechanism = Literal["laplace", "gaussian"]
 class Request(Spec):
     """The arguments of `plan` that do not name data."""
 
-    family: Literal["gaussian", "binomial", "poisson", "gamma"] = "gaussian"
+    family: Literal["gaussian", "binomial", "poisson", "gamma", "tweedie"] = "gaussian"
     epsilon: float = Field(gt=0)
     delta: float = Field(default=0.0, ge=0, lt=1)
     min_size: int = Field(ge=1, le=MAX_BAG_SIZE)

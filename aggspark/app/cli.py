@@ -7,28 +7,34 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import NoReturn
 
 from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from aggspark.app.demo import run_demo
 from aggspark.app.inputs import first_line, open_input
-from aggspark.app.job import Job, MainInput
+from aggspark.app.job import Job
 from aggspark.app.job_file import load_job
+from aggspark.app.outcome import Outcome
+from aggspark.app.sections import MainInput
 from aggspark.app.session import local_session
 from aggspark.app.starter import starter_job
 from aggspark.app.steps import Steps
-from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
 
-_JOB_COMMANDS = {
+_JOB_COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "run": (Steps.run, "publish (or import), fit and, where configured, predict, evaluate and report"),
     "publish": (Steps.publish, "bag the input, aggregate its labels, add noise and store the release"),
     "import": (Steps.import_reports, "make a release from totals that were made elsewhere"),
     "fit": (Steps.fit, "fit a model from stored releases"),
+    "rollback": (Steps.rollback, "put an earlier model back in service"),
+    "bounds": (Steps.bounds, "choose bounds for an amount from a private histogram"),
     "predict": (Steps.predict, "score rows with the saved model"),
     "evaluate": (Steps.evaluate, "measure the saved model on labelled rows or a held-out release"),
     "plan": (Steps.plan, "rank the ways to publish, without reading a label"),
@@ -36,18 +42,28 @@ _JOB_COMMANDS = {
     "ledger": (Steps.ledger, "print what a store's releases have spent"),
 }
 
+_INTERRUPTED = "Interrupted. Run the same command again to finish."
 _NOISY_LOGGERS = ("SQLQueryContextLogger", "DataFrameQueryContextLogger", "py4j.clientserver", "py4j.java_gateway")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        try:
+            super().error(message)
+        except SystemExit as stop:
+            stop.add_note(message)
+            raise
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
-    args = _parser().parse_args(argv)
+    args = _arguments(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A summary has ε and users' text, whatever the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _execute(args)
     except KeyboardInterrupt:
-        print("Interrupted. Run the same command again to finish.", file=sys.stderr)
+        print(_INTERRUPTED, file=sys.stderr)
         return 130
     except Exception as error:
         if args.debug:
@@ -59,17 +75,27 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def task() -> None:
     """For a Databricks wheel task, which takes any exit for a failure: return on success, and raise on failure."""
-    _execute(_parser().parse_args())
+    _execute(_arguments(None))
+
+
+def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    try:
+        return _parser().parse_args(argv)
+    except SystemExit as stop:
+        if stop.code and "--json" in (sys.argv if argv is None else argv):
+            print(Outcome().as_json(None, {"kind": BadSettings.kind, "message": stop.__notes__[0]}))
+        raise
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("aggspark", description="Learn row-level models from private aggregate labels.")
+    parser = _Parser("aggspark", description="Learn row-level models from private aggregate labels.")
     parser.add_argument("--version", action="version", version=f"aggspark {version('aggspark')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose)
         added.add_argument("--debug", action="store_true", help="show the full trace of a failure")
+        added.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
         return added
 
     for name, (_, purpose) in _JOB_COMMANDS.items():
@@ -78,6 +104,8 @@ def _parser() -> argparse.ArgumentParser:
             "job", metavar="JOB.toml", help="the job file" + ", or a store's folder" * (name == "ledger")
         )
         added.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="override a setting")
+        if name == "rollback":
+            added.add_argument("--to", type=int, metavar="VERSION", help="default: the one before that in service")
     command("demo", "run the main job on generated ad clicks").add_argument(
         "--out", default="out/demo", metavar="FOLDER"
     )
@@ -92,33 +120,49 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _execute(args: argparse.Namespace) -> None:
-    with _progress(args.debug):
-        if args.command == "demo":
-            print(*run_demo(_session(), args.out), sep="\n\n")
-        elif args.command == "init":
-            _init(args)
-        else:
-            bare_store = args.command == "ledger" and (Path(args.job).is_dir() or "://" in args.job)
-            job = Job(release={"store": args.job}) if bare_store else load_job(args.job, args.set)
-            steps = Steps(_session(job), job)
-            try:
-                _JOB_COMMANDS[args.command][0](steps)
-            finally:  # A release that was published stays so, even if a later step fails.
-                if steps.summary:
-                    print(*steps.summary, sep="\n\n")
+    """A release that was published stays so, even if a later step fails. So what was done is always printed."""
+    outcome, failure = Outcome(), None
+    try:
+        # Libraries print too, and standard output must hold the one object.
+        with _progress(args.debug, outcome), redirect_stdout(sys.stderr) if args.json else nullcontext():
+            _dispatch(args, outcome)
+    except KeyboardInterrupt:
+        failure = {"kind": "interrupted", "message": _INTERRUPTED}
+        raise
+    except Exception as error:
+        failure = {"kind": error.kind if isinstance(error, AggsparkError) else "failed", "message": _message(error)}
+        raise
+    finally:
+        if args.json:
+            print(outcome.as_json(args.command, failure))
+        elif outcome.summary:
+            print(*outcome.summary, sep="\n\n")
 
 
-def _init(args: argparse.Namespace) -> None:
+def _dispatch(args: argparse.Namespace, outcome: Outcome) -> None:
+    if args.command == "demo":
+        run_demo(_session(), args.out, outcome)
+    elif args.command == "init":
+        _init(args, outcome)
+    else:
+        bare_store = args.command == "ledger" and (Path(args.job).is_dir() or "://" in args.job)
+        job = Job(release={"store": args.job}) if bare_store else load_job(args.job, args.set)
+        steps = Steps(_session(job), job, partial(load_job, args.job, args.set), outcome)
+        _JOB_COMMANDS[args.command][0](steps, *[args.to] if args.command == "rollback" else [])
+
+
+def _init(args: argparse.Namespace, outcome: Outcome) -> None:
     if Path(args.out).exists():
-        raise AggsparkError(f'"{args.out}" exists already. Name another file with --out.')
+        raise BadSettings(f'"{args.out}" exists already. Name another file with --out.')
     options = {"sep": args.sep.replace("\\t", "\t")} if args.sep else {}
     spec = MainInput(**{"table" if args.table else "path": args.input}, id=args.id, options=options)
     try:
         df = open_input(_session(), spec).df
     except AggsparkError as error:
-        raise AggsparkError(re.sub(r'Set options = \{ sep = (".+") \}.*', r"Pass --sep \1.", str(error))) from None
+        raise type(error)(re.sub(r'Set options = \{ sep = (".+") \}.*', r"Pass --sep \1.", str(error))) from None
     Path(args.out).write_text(starter_job(df, spec, args.label, args.out), encoding="utf-8")
-    print(f"Wrote {args.out}. Check its label and features, then: aggspark run {args.out}")
+    outcome.summary.append(f"Wrote {args.out}. Check its label and features, then: aggspark run {args.out}")
+    outcome.values["job"] = args.out
 
 
 def _session(job: Job | None = None) -> SparkSession:
@@ -130,11 +174,16 @@ def _session(job: Job | None = None) -> SparkSession:
 
 
 @contextmanager
-def _progress(debug: bool) -> Iterator[None]:
+def _progress(debug: bool, outcome: Outcome) -> Iterator[None]:
     log, handler = logging.getLogger("aggspark"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%H:%M:%S"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+
+    def note(message: object, *_: object, **__: object) -> None:
+        log.warning("Note: %s", message)
+        outcome.values["warnings"].append(str(message))
+
     # PySpark logs each failed query with its JVM trace, and Py4J each lost connection.
     noisy = [] if debug else [PySparkLogger.getLogger(name) for name in _NOISY_LOGGERS]
     for other in noisy:
@@ -144,7 +193,7 @@ def _progress(debug: bool) -> Iterator[None]:
             if not debug:
                 warnings.simplefilter("ignore")
             warnings.simplefilter("always", AggsparkWarning)
-            warnings.showwarning = lambda message, *_, **__: log.warning("Note: %s", message)
+            warnings.showwarning = note
             yield
     finally:
         log.removeHandler(handler)

@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.app.job import Input, ReportInput
+from aggspark.app.sections import Input, ReportInput
 from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.core.frames import column
 from aggspark.features.encoding import JOINER

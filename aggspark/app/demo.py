@@ -8,6 +8,7 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 from aggspark.app.job import Job
+from aggspark.app.outcome import Outcome
 from aggspark.app.steps import Steps
 from aggspark.core.tables import Table
 
@@ -40,7 +41,7 @@ def generate_clicks(rows: int, seed: int = 0) -> pd.DataFrame:
     )
 
 
-def run_demo(spark: SparkSession, folder: str) -> list[str]:
+def run_demo(spark: SparkSession, folder: str, outcome: Outcome) -> None:
     log.info("Generating %s made-up ad clicks", f"{ROWS:,}")
     clicks, out = generate_clicks(ROWS), Path(folder)
     Table(spark, str((out / "clicks").resolve())).append_once(spark.createDataFrame(clicks), "demo")
@@ -55,7 +56,7 @@ def run_demo(spark: SparkSession, folder: str) -> list[str]:
         evaluate={"where": "day = '2026-12-24'"},
         report={"path": str(out / "report.html")},
     )
-    steps = Steps(spark, job)
+    steps = Steps(spark, job, outcome=outcome)
     steps.run()
     log.info("Fitting the raw labels, for comparison")
     held_out = clicks.day == "2026-12-24"
@@ -66,7 +67,7 @@ def run_demo(spark: SparkSession, folder: str) -> list[str]:
         "trees on the raw labels": _from_raw_labels(train, test),
     }
     title = "Error on a held-out day (the clicks are generated, not real)"
-    return [*steps.summary, "\n".join([title, *_comparison(predictions, test.converted)])]
+    outcome.summary.append("\n".join([title, *_comparison(predictions, test.converted)]))
 
 
 def _from_raw_labels(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:

@@ -9,8 +9,8 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from aggspark.app.csv_input import read_csv
-from aggspark.app.job import Input
-from aggspark.core.errors import AggsparkError
+from aggspark.app.sections import Input
+from aggspark.core.errors import AggsparkError, BadSettings, NoData
 from aggspark.core.frames import quoted
 from aggspark.core.locations import catalog_name, literal_path, local_path
 from aggspark.core.tables import Table
@@ -52,13 +52,11 @@ def _table(spark: SparkSession, spec: Input, name: str) -> Opened:
 
 def _files(spark: SparkSession, spec: Input, text: Collection[str]) -> Opened:
     if not spec.path:
-        raise AggsparkError(f"{spec.heading} needs a path or a table. Add one, or pass --set input.path=….")
+        raise BadSettings(f"{spec.heading} needs a path or a table. Add one, or pass --set input.path=….")
     local = local_path(spec.path)
     path = str(local or spec.path)
     if local and not local.exists() and not re.search(r"[*?\[{]", spec.path):
-        raise AggsparkError(
-            f'There is nothing at "{spec.path}". Check the path, which is relative to the current folder.'
-        )
+        raise NoData(f'There is nothing at "{spec.path}". Check the path, which is relative to the current folder.')
     pattern = literal_path(path) if local and local.exists() else path
     kind = spec.format or _format(spark, path, pattern)
     if kind == "delta":
@@ -80,7 +78,7 @@ def _format(spark: SparkSession, path: str, pattern: str) -> str:
                 return "delta"
     first = spark.read.format("binaryFile").option("recursiveFileLookup", True).load(pattern).select("path").head(1)
     if not first:
-        raise AggsparkError(f'"{path}" is empty. Check the path.')
+        raise NoData(f'"{path}" is empty. Check the path.')
     if found := re.search(r"\.(xlsx?|jsonl?|zip|orc|avro)$", first[0].path, re.IGNORECASE):
         raise AggsparkError(f'"{path}" is a {found[1]} file. Save it as CSV, Parquet or Delta.')
     return "parquet" if re.search(r"\.(parquet|pq)$", first[0].path, re.IGNORECASE) else "csv"

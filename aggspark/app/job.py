@@ -1,10 +1,26 @@
-"""The sections of a job file. Those that the Python API also has are the same specs."""
+"""A whole job file, and what its sections ask of each other."""
 
 import warnings
-from typing import Any, ClassVar, Literal, Self
+from itertools import pairwise
+from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from aggspark.app.sections import (
+    BoundsSection,
+    Evaluate,
+    Gate,
+    Later,
+    MainInput,
+    Mlflow,
+    ModelSection,
+    PlanSection,
+    Predict,
+    ReleaseSection,
+    ReportInput,
+    ReportSection,
+    Section,
+)
 from aggspark.bagging.group import GroupBags
 from aggspark.bagging.kmeans import KMeansBags
 from aggspark.bagging.label import LabelBags
@@ -13,161 +29,15 @@ from aggspark.bagging.random import RandomBags
 from aggspark.bagging.sorted import SortedBags
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError, AggsparkWarning, suggestion
-from aggspark.core.spec import Columns, Spec
-from aggspark.features.columns import Features, Label
-from aggspark.fitting.checks import look_up
-from aggspark.fitting.fit import LEARNERS
-from aggspark.fitting.learner import Learner
+from aggspark.features.columns import Features, Label, Window
 from aggspark.guidance.bags import GuidedBags
 from aggspark.models.model import Model
 from aggspark.models.storage import is_stored
-from aggspark.privacy.terms import Budget, Privacy
+from aggspark.privacy.terms import Privacy
+from aggspark.releases.same_bags import SameBags
 
-STRATEGIES = {
-    kind.strategy: kind
-    for kind in (KMeansBags, GuidedBags, RandomBags, LabelBags, ProjectionBags, SortedBags, GroupBags)
-}
-
-
-class Section(Spec):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-    heading: ClassVar[str]
-
-    @classmethod
-    def title(cls) -> str:
-        return cls.heading
-
-
-class Input(Section):
-    heading = "[input]"
-
-    path: str | None = None
-    table: str | None = None
-    format: Literal["delta", "parquet", "csv"] | None = None
-    where: str | None = None
-    version: int | None = Field(default=None, ge=0)
-    options: dict[str, bool | str] = Field(default_factory=dict)
-    columns: Columns = ()
-    """The names of a CSV file's columns, if it has no header row."""
-
-    @model_validator(mode="after")
-    def _one_place(self) -> Self:
-        if self.path and self.table:
-            raise AggsparkError(f"{self.heading} has both a path and a table. Keep one.")
-        return self
-
-    def like(self, main: "Input | None") -> "Input":
-        """This input, read in the way of the job's main one unless it says otherwise."""
-        if main is None:
-            return self
-        inherited = ["options", "columns", *([] if self.path or self.table else ["path", "table", "format", "version"])]
-        return self.model_copy(update={k: getattr(main, k) for k in inherited if k not in self.model_fields_set})
-
-
-class MainInput(Input):
-    id: str | None = None
-    drop: Columns = ()
-    """Columns to leave out when the features are not listed."""
-
-
-class ReportInput(Input):
-    heading = "[[reports]]"
-
-    keys: Columns
-    label_sum: str | None = None
-    proportion: str | None = None
-    count: str | None = None
-    noise_std: float = 0.0
-
-
-class ReleaseSection(Section):
-    heading = "[release]"
-
-    store: str | None = None
-    schema_name: str | None = Field(default=None, alias="schema")
-    work: str | None = None
-    name: str | None = None
-    aggregate: str = "mean"
-    members: str = "features"
-    budget: Budget | None = None
-
-
-class ModelSection(Section):
-    heading = "[model]"
-
-    path: str | None = None
-    family: str = "gaussian"
-    method: str = "auto"
-    l2: float | Literal["auto"] = "auto"
-    intercept: bool = True
-    releases: Columns = ()
-    last: int | None = Field(default=None, ge=1)
-    decay: float = 1.0
-    learner: str = "linear"
-    depth: int | None = None
-    rounds: int | None = None
-    learning_rate: float | None = None
-    workers: int | None = None
-    onnx: str | None = None
-    """Where to write the model as an ONNX file too."""
-
-    def chosen_learner(self) -> Learner:
-        kind = look_up("learner", self.learner, LEARNERS)
-        settings = self.model_dump(include={"depth", "rounds", "learning_rate", "workers"}, exclude_none=True)
-        for key in sorted(settings.keys() - kind.model_fields.keys()):
-            raise AggsparkError(f'[model] has {key}, which the {self.learner} learner lacks. Add learner = "trees".')
-        return kind(**settings)
-
-    @model_validator(mode="after")
-    def _one_choice(self) -> Self:
-        if self.releases and self.last:
-            raise AggsparkError("[model] has both releases and last. Keep one.")
-        return self
-
-
-class Predict(Input):
-    heading = "[predict]"
-
-    output: str | None = None
-    output_table: str | None = None
-    column: str = "prediction"
-    mode: Literal["overwrite", "append"] = "overwrite"
-
-    @model_validator(mode="after")
-    def _one_output(self) -> Self:
-        if bool(self.output) == bool(self.output_table):
-            raise AggsparkError("[predict] needs either output (a folder) or output_table. Give one.")
-        return self
-
-
-class Evaluate(Input):
-    heading = "[evaluate]"
-
-    release: str | None = None
-    label: Label | None = None
-
-
-class PlanSection(Section):
-    heading = "[plan]"
-
-    epsilon: float | None = None
-    delta: float | None = None
-    min_size: int | None = None
-    label_mean: float | None = None
-    label_std: float | None = None
-
-
-class ReportSection(Section):
-    heading = "[report]"
-
-    path: str = "report.html"
-
-
-class Mlflow(Section):
-    heading = "[mlflow]"
-
-    experiment: str | None = None
-    tracking_uri: str | None = None
+_KINDS = KMeansBags, GuidedBags, RandomBags, LabelBags, ProjectionBags, SortedBags, GroupBags
+STRATEGIES: dict[str, type[Bagging | SameBags]] = {**{kind.strategy: kind for kind in _KINDS}, "same": SameBags}
 
 
 class Job(Section):
@@ -179,8 +49,11 @@ class Job(Section):
     bagging: dict[str, Any] | None = None
     privacy: Privacy | Literal["none"] | None = None
     reports: tuple[ReportInput, ...] = ()
+    later: tuple[Later, ...] = ()
     release: ReleaseSection = ReleaseSection()
     model: ModelSection = ModelSection()
+    gate: Gate | None = None
+    bounds: BoundsSection | None = None
     predict: Predict | None = None
     evaluate: Evaluate | None = None
     plan: PlanSection = PlanSection()
@@ -196,7 +69,28 @@ class Job(Section):
             _bagging(settings | {"guide": None} if isinstance(settings.get("guide"), str) else settings)
         return settings
 
-    def strategy(self) -> Bagging | None:
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.gate and not (self.model.path and self.model.last):
+            raise AggsparkError("[gate] needs model.path, where the current model is, and model.last. Set both.")
+        if self.gate and (self.reports or self.release.aggregate in ("mean_operator", "rados")):
+            raise AggsparkError('[gate] judges models on published bags. Use aggregate = "mean", or leave it out.')
+        if self.later and not (self.label and self.label.window):
+            raise AggsparkError("[[later]] needs a first window in [label], such as window = [0, 2]. Add one.")
+        if self.later and self.label and self.label.window:
+            self._check_later(self.label, self.label.window)
+        return self
+
+    def _check_later(self, label: Label, first: Window) -> None:
+        for before, (start, end) in pairwise([first, *(each.window for each in self.later)]):
+            if not before[1] < start <= end:
+                raise AggsparkError(f"The window {[start, end]} does not follow {list(before)}. List them in order.")
+        if not label.click_time and not all(each.column for each in self.later):
+            raise AggsparkError("[[later]] needs a column, or [label] a click_time and a conversion_time. Add them.")
+        if not (self.input and self.input.id and self.bagging) or self.release.members == "none":
+            raise AggsparkError("[[later]] finds its rows in the first window's bags. Set input.id, and keep members.")
+
+    def strategy(self) -> Bagging | SameBags | None:
         if self.bagging is None:
             return None
         path = self.bagging.get("guide")
@@ -214,7 +108,7 @@ class Job(Section):
         return None
 
 
-def _bagging(section: dict[str, Any]) -> Bagging:
+def _bagging(section: dict[str, Any]) -> Bagging | SameBags:
     settings = dict(section)
     if "strategy" not in settings:
         for key in (key for key in settings if key not in KMeansBags.model_fields):

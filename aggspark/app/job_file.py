@@ -3,12 +3,13 @@
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from datetime import date, time
+from datetime import date, time, timedelta
 from pathlib import Path
 from typing import Any
 
 from aggspark.app.job import Job
-from aggspark.core.errors import AggsparkError, suggestion
+from aggspark.core.dates import whole_date
+from aggspark.core.errors import AggsparkError, checking_settings, suggestion
 
 MAX_JOB_BYTES = 1 << 20
 
@@ -17,7 +18,9 @@ _PARAMETER = re.compile(r"\$\{(\w+)\}")
 _SQL_QUOTED = re.compile(r"""`[^`]*`|--[^\n]*|/\*.*?\*/|(['"])(?:\\.|(?!\1)[^\\])*\1""", re.DOTALL)
 
 
-def load_job(path: str, overrides: Iterable[str] = ()) -> Job:
+@checking_settings()
+def load_job(path: str, overrides: Iterable[str] = (), days_back: int = 0) -> Job:
+    """With `days_back`, the job as it was that long before: every parameter that is a date is moved."""
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_JOB_BYTES + 1)
@@ -45,7 +48,13 @@ def load_job(path: str, overrides: Iterable[str] = ()) -> Job:
         raise AggsparkError(
             f'The job has no parameter "{min(unused)}" to set. {suggestion(min(unused), sorted(known))}'
         )
-    return Job(**_flatten_spark(_filled(settings, params)))
+    return Job(**_flatten_spark(_filled(settings, {k: _earlier(v, days_back) for k, v in params.items()})))
+
+
+def _earlier(value: Any, days: int) -> Any:
+    if not days or not (day := whole_date(str(value))):
+        return value
+    return (day - timedelta(days)).strftime("%Y%m%d" if str(value).isdigit() else "%Y-%m-%d")
 
 
 def _params(settings: dict[str, Any]) -> dict[str, Any]:

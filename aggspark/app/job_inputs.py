@@ -7,8 +7,9 @@ from typing import TypeVar
 from pyspark.sql import DataFrame, SparkSession
 
 from aggspark.app.inputs import Opened, open_input
-from aggspark.app.job import Input, Job
-from aggspark.core.errors import AggsparkError
+from aggspark.app.job import Job
+from aggspark.app.sections import Input
+from aggspark.core.errors import BadSettings
 from aggspark.core.frames import find
 from aggspark.features.encoding import Encoding
 from aggspark.releases.release import Release, contents_of
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 def needed(value: T | None, what: str) -> T:
     if value is None:
-        raise AggsparkError(f"This step needs {what} in the job file. Add it, or pass it with --set.")
+        raise BadSettings(f"This step needs {what} in the job file. Add it, or pass it with --set.")
     return value
 
 

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.app.job import MainInput
+from aggspark.app.sections import MainInput
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import NUMBERS, column, find, looks_like_value
 from aggspark.features.matrix import MAX_DENSE_WIDTH

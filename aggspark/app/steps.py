@@ -1,39 +1,41 @@
-"""The steps of a job. Each does its work through the public API and adds to a summary that a person can read."""
+"""The steps of a job. Each does its work through the public API and says what it did in an `Outcome`."""
 
+import json
 import logging
-import re
 import warnings
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from pyspark.sql import SparkSession
-from pyspark.sql import types as T
 
 from aggspark.analysis.evaluation import evaluate
 from aggspark.analysis.plan import plan
 from aggspark.analysis.report import render_report
+from aggspark.app.gate import Judge, Ruling, carry_out, roll_back
 from aggspark.app.inputs import open_input
-from aggspark.app.job import Evaluate, Job, ReportSection
+from aggspark.app.job import Job
 from aggspark.app.job_inputs import JobInputs, needed
-from aggspark.app.serving import check_paths, put_in_service
+from aggspark.app.outcome import Outcome
+from aggspark.app.predictions import write_predictions
+from aggspark.app.publishing import Earlier, label_and_privacy, publish_later, publish_own_day
+from aggspark.app.sections import Evaluate, Gate, ReportSection
+from aggspark.app.serving import check_paths, in_service, put_in_service
 from aggspark.app.tracking import log_to_mlflow, select_experiment
-from aggspark.app.window import Window
-from aggspark.core.display import facts_text
-from aggspark.core.errors import AggsparkError, AggsparkWarning
-from aggspark.core.frames import column
-from aggspark.core.locations import catalog_name, local_path
+from aggspark.app.training import fit_model, flat, like_the_last
+from aggspark.core.errors import AggsparkError, AggsparkWarning, LabelsMissing, ModelRejected, checking_settings
 from aggspark.features.columns import FeatureList
 from aggspark.features.selection import choose_features
 from aggspark.fitting.checks import check_bounds
-from aggspark.fitting.fit import checked_task, fit
+from aggspark.fitting.fit import checked_task
 from aggspark.fitting.learner import Layout
+from aggspark.models.history import History
 from aggspark.models.model import Model, fitted_of
 from aggspark.privacy.terms import Privacy
+from aggspark.releases.bounds import choose_bounds
 from aggspark.releases.imports import Report, import_aggregates
 from aggspark.releases.manifest import fitted_as
-from aggspark.releases.publish import publish
-from aggspark.releases.release import Release, contents_of
+from aggspark.releases.recent import Recent
+from aggspark.releases.release import Release
 from aggspark.releases.store import Store, tables_of
 
 log = logging.getLogger(__name__)
@@ -42,57 +44,43 @@ log = logging.getLogger(__name__)
 class Steps:
     """One run of a job."""
 
-    def __init__(self, spark: SparkSession, job: Job) -> None:
+    def __init__(
+        self, spark: SparkSession, job: Job, earlier: Earlier | None = None, outcome: Outcome | None = None
+    ) -> None:
         self.spark, self.job, self.inputs = spark, job, JobInputs(spark, job)
-        self.summary: list[str] = []
+        self.earlier, self.outcome = earlier or (lambda days: job), outcome or Outcome()
         self.metrics: dict[str, float] = {}
 
     def run(self) -> None:
         job = self.job
-        # A release cannot be taken back, so what is wrong with the later steps should show first.
-        spec = job.model
-        learner, task = checked_task(
-            spec.chosen_learner(), spec.family, spec.method, spec.l2, spec.intercept, spec.decay
-        )
-        check_paths(spec)
-        if job.label and not job.reports and not spec.releases:
-            strategy, private = (job.bagging or {}).get("strategy"), isinstance(job.privacy, Privacy)
-            learner.check(task, Layout(fitted_as(job.release.aggregate), job.release.members, strategy, private))
-            check_bounds(job.label, needed(job.release.name, "release.name"), task.family)
-        if job.mlflow:
-            select_experiment(job.mlflow)
+        self._check_ahead()
         self.import_reports() if job.reports else self.publish()
-        self._fit()
+        try:
+            self._fit()
+        except (ModelRejected, LabelsMissing):
+            if job.gate and job.report and in_service(job.model.path):  # This is the day on which it will be read.
+                self.report()
+            raise
         for wanted, step in ((job.predict, self.predict), (job.evaluate, self.evaluate), (job.report, self.report)):
             if wanted:
                 step()
         self._track()
 
     def publish(self) -> None:
-        job, label = self.job, needed(self.job.label, "a [label] section")
-        privacy = needed(job.privacy, 'a [privacy] section, or privacy = "none" at the top,')
-        if job.release.aggregate in ("mean", "sample"):
-            needed(job.bagging, "a [bagging] section")
-        where = job.input.where if job.input else None
-        if where and privacy != "none" and re.search(rf"\b{re.escape(label.column)}\b", where, re.IGNORECASE):
-            message = (
-                "The input is filtered on the label. Which rows are present is public, and privacy does not cover it."
-            )
-            warnings.warn(message, AggsparkWarning, stacklevel=1)
-        name, bagging, rows = needed(job.release.name, "release.name"), job.strategy(), self.inputs.without_dropped()
-        self.release = publish(
-            rows,
-            store=self.store,
-            name=name,
-            id=self.inputs.id,
-            label=label,
-            features=job.features,
-            bagging=bagging,
-            aggregate=job.release.aggregate,  # type: ignore[arg-type]
-            members=job.release.members,  # type: ignore[arg-type]
-            privacy=privacy if isinstance(privacy, Privacy) else None,
+        """Earlier days' windows come first, so that a day without data does not hold them up."""
+        for release, inputs in publish_later(self.spark, self.job, self.earlier, self.store):
+            self._summarise(release, inputs)
+        self.release = publish_own_day(self.job, self.store, self.inputs)
+        self._summarise(self.release, self.inputs)
+
+    def bounds(self) -> None:
+        spec, (label, privacy) = needed(self.job.bounds, "a [bounds] section"), label_and_privacy(self.job)
+        spend = needed(privacy, "a [privacy] section").model_copy(update={"epsilon": spec.epsilon})
+        name = spec.name or f"bounds of {label.column}"
+        found = choose_bounds(
+            self.inputs.main.df, store=self.store, name=name, label=label, privacy=spend, share=spec.share
         )
-        self._summarise_release()
+        self.outcome.say(f'Bounds of "{label.column}"', [("for [label]", f"bounds = {list(found)}")], bounds=found)
 
     def import_reports(self) -> None:
         job, reports = self.job, []
@@ -108,7 +96,7 @@ class Steps:
             id=self.inputs.id,
             members=job.release.members,  # type: ignore[arg-type]
         )
-        self._summarise_release()
+        self._summarise(self.release, self.inputs)
 
     def fit(self) -> None:
         if self.job.mlflow:
@@ -116,30 +104,16 @@ class Steps:
         self._fit()
         self._track()
 
+    def rollback(self, version: int | None = None) -> None:
+        path = needed(self.job.model.path, "model.path")
+        self.outcome.verdict(roll_back(self.job.model, path, version), path)
+
     def predict(self) -> None:
-        spec = needed(self.job.predict, "a [predict] section")
-        model, source = self.model.copy().setPredictionCol(spec.column), spec.like(self.job.input)
-        output = (
-            str(local_path(spec.output) or spec.output)
-            if spec.output
-            else catalog_name(spec.output_table or "", "table")
-        )
-        for other in filter(None, (source, self.job.input)):
-            if output in (other.table, other.path and str(local_path(other.path) or other.path)):
-                raise AggsparkError(f'Writing predictions to "{output}" would replace an input. Choose another output.')
-        if (self.job.release.store or self.job.release.schema_name) and tables_of(self.store).contains(output):
-            raise AggsparkError(f'"{output}" is inside the store, which holds releases only. Choose another output.')
-        log.info("Scoring rows")
-        fitted = fitted_of(model)
-        scored = model.transform(self.inputs.other(spec, fitted.encoding).df.drop(fitted.label.column))
-        for field in scored.schema.fields:
-            if isinstance(field.dataType, T.NullType):  # Delta has no void type.
-                scored = scored.withColumn(field.name, column(field.name).cast("double"))
-        writer = scored.write.format("delta").mode(spec.mode).option("overwriteSchema", spec.mode == "overwrite")
-        if any(re.search(r"[ ,;{}()=\n\t]", name) for name in scored.columns):
-            writer = writer.option("delta.columnMapping.mode", "name")
-        writer.save(output) if spec.output else writer.saveAsTable(output)
-        self._say("Predictions", [("written to", f'{spec.output or output} (Delta), in the column "{spec.column}"')])
+        spec, stored = needed(self.job.predict, "a [predict] section"), self.job.release
+        store = self.store if stored.store or stored.schema_name else None
+        output = write_predictions(self.model, spec, self.job, self.inputs, store)
+        where = f'{output} (Delta), in the column "{spec.column}"'
+        self.outcome.say("Predictions", [("written to", where)], predictions=output)
 
     def evaluate(self) -> None:
         spec, model = self.job.evaluate or Evaluate(), self.model
@@ -156,10 +130,7 @@ class Steps:
                 message = "Metrics from labelled rows are not private. Keep the MLflow run with the label's owner."
                 warnings.warn(message, AggsparkWarning, stacklevel=1)
             self.metrics, on = evaluate(model, opened.df, spec.label or self.job.label), opened.description
-        shown = [
-            (name, f"{value:,}" if isinstance(value, int) else f"{value:.5g}") for name, value in self.metrics.items()
-        ]
-        self._say("Evaluation", [("on", on), *shown])
+        self.outcome.metrics(self.metrics, on)
 
     def plan(self) -> None:
         job, privacy = self.job, self.job.privacy if isinstance(self.job.privacy, Privacy) else None
@@ -168,7 +139,9 @@ class Steps:
         rows, id = self.inputs.without_dropped(), self.inputs.id
         features: FeatureList = job.features
         if not (job.features and job.features.columns()):
-            others = [needed(job.label, "[features] or a [label]").column, id, privacy.unit if privacy else None]
+            label = needed(job.label, "[features] or a [label]")
+            others = [*label.secrets(), label.click_time, label.exposure, id, privacy.unit if privacy else None]
+            others += [each.column for each in job.later]
             features, _ = choose_features(rows, job.features, others)
         log.info("Planning")
         ranking = plan(
@@ -185,32 +158,27 @@ class Steps:
             learner=job.model.learner,
             unit=privacy.unit if privacy else None,
         )
-        self.summary.append(repr(ranking))
+        self.outcome.summary.append(repr(ranking))
+        self.outcome.values["plan"] = {
+            "viable": ranking.viable,
+            "candidates": json.loads(ranking.table().to_json(orient="records")),
+        }
 
     def report(self) -> None:
         path = Path((self.job.report or ReportSection()).path)
         model, release = self.model, self.release
         log.info("Drawing the report")
-        page = render_report(self.store, release, model, self.inputs.members_of([release]))
+        verdicts = History.load(self.job.model.path).verdicts if self.job.model.path else ()
+        page = render_report(self.store, release, model, self.inputs.members_of([release]), verdicts)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(page, encoding="utf-8")
         except OSError as error:
             raise AggsparkError(f'Cannot write "{path}": {error.strerror}. Choose another report.path.') from None
-        self._say("Report", [("written to", path)])
+        self.outcome.say("Report", [("written to", path)], report=str(path))
 
     def ledger(self) -> None:
-        history = tables_of(self.store).ledger.history()
-        budget = history.budget
-        limit = f"ε = {budget.epsilon:g}, δ = {budget.delta:g} in each scope" if budget else "none"
-        self._say(f"Ledger of {tables_of(self.store).address}", [("budget", limit), ("charges", len(history.charges))])
-        for scope in dict.fromkeys(entry.scope or "" for entry in history.charges):
-            amounts = [(f'"{e.name}"', (e.epsilon, e.delta)) for e in history.charges if e.scope == scope]
-            totals = [("spent", history.spent(scope)), ("remaining", history.remaining(scope))]
-            self._say(
-                f'Scope "{scope}"',
-                [(n, f"ε = {float(a[0] or 0):g}, δ = {float(a[1] or 0):g}") for n, a in (*amounts, *totals) if a],
-            )
+        self.outcome.ledger(tables_of(self.store).ledger.history(), tables_of(self.store).address)
 
     @cached_property
     def store(self) -> Store:
@@ -228,31 +196,54 @@ class Steps:
     def model(self) -> Model:
         return Model.load(needed(self.job.model.path, "model.path"))
 
-    def _fit(self) -> None:
-        spec, learner = self.job.model, self.job.model.chosen_learner()
+    @checking_settings()
+    def _check_ahead(self) -> None:
+        """A release cannot be taken back, so what is wrong with the later steps should show first."""
+        job, spec = self.job, self.job.model
+        learner, task = checked_task(
+            spec.chosen_learner(), spec.chosen_family(), spec.method, spec.l2, spec.intercept, spec.decay
+        )
         check_paths(spec)
-        window = Window(self.store, self.job.release.name, spec.last) if spec.last else None
-        releases = window.releases if window else [self.store.open(name) for name in spec.releases] or [self.release]
-        log.info("Fitting")
-        rows = self.inputs.members_of(releases)
-        self.model = fit(releases, spec.family, spec.method, spec.l2, spec.intercept, rows, spec.decay, learner)
-        self.summary.append(self.model.summary())
-        if said := put_in_service(self.model, spec, window.later if window else ()):
-            self.summary.append("\n".join(f"  {line}" for line in said))
+        if job.label and not job.reports and not spec.releases:
+            strategy, private = (job.bagging or {}).get("strategy"), isinstance(job.privacy, Privacy)
+            learner.check(task, Layout(fitted_as(job.release.aggregate), job.release.members, strategy, private))
+            check_bounds(job.label, needed(job.release.name, "release.name"), task.family)
+        if job.mlflow:
+            select_experiment(job.mlflow)
+
+    def _fit(self) -> None:
+        spec, gate = self.job.model, self.job.gate
+        check_paths(spec)
+        if spec.last:
+            recent = Recent(tables_of(self.store), self.job.release.name, spec.last + (gate.holdout if gate else 0))
+            days, later = like_the_last(recent.days), recent.later
+        else:
+            days, later = [[self.store.open(name) for name in spec.releases] or [self.release]], set()
+        if gate:
+            self._pass_gate(gate, Judge(gate, spec, self.inputs).decide(days, later))
+            return
+        self.model = fit_model(spec, flat(days), self.inputs)
+        self.outcome.model(self.model)
+        self.outcome.values["model"]["saved"], said = put_in_service(self.model, spec, later)
+        if said:
+            self.outcome.summary.append("\n".join(f"  {line}" for line in said))
+
+    def _pass_gate(self, gate: Gate, ruling: Ruling) -> None:
+        """The later steps use the model that is in service afterwards."""
+        verdict = carry_out(ruling, gate, self.job.model)
+        if ruling.candidate:
+            self.outcome.model(ruling.candidate)
+            self.outcome.values["model"]["saved"] = verdict.outcome == "replaced"
+        self.outcome.verdict(verdict, self.job.model.path)
+        if ruling.failure:
+            raise ruling.failure
+        if verdict.version is None:
+            raise ModelRejected(f"No model is in service yet, as {verdict.reason}. Fit again when there are more days.")
 
     def _track(self) -> None:
         if self.job.mlflow:
-            self._say("MLflow", [("run", log_to_mlflow(self.model, self.metrics))])
+            run = log_to_mlflow(self.model, self.metrics)
+            self.outcome.say("MLflow", [("run", run)], mlflow_run=run)
 
-    def _summarise_release(self) -> None:
-        release = self.release
-        stored = "already published, so reused, in" if release.reused else "written to"
-        facts = [
-            ("input", self.inputs.main.description),
-            *contents_of(release).describe(),
-            ("store", f"{stored} {tables_of(self.store).address}"),
-        ]
-        self._say(f'Release "{release.name}"', facts)
-
-    def _say(self, title: str, facts: Iterable[tuple[str, object]]) -> None:
-        self.summary.append(facts_text(title, facts))
+    def _summarise(self, release: Release, inputs: JobInputs) -> None:
+        self.outcome.release(release, inputs.main.description, tables_of(self.store).address)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from types import ModuleType
 
-from aggspark.app.job import Mlflow
+from aggspark.app.sections import Mlflow
 from aggspark.core.extras import optional
 from aggspark.models.model import Model, fitted_of
 

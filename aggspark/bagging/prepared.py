@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from aggspark.bagging.keys import count_rows, id_text, in_share, keep_per_unit, keyed_by_content, keyed_by_id
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.arrow import Arrow, vector
-from aggspark.core.errors import AggsparkError
+from aggspark.core.errors import AggsparkError, NoData
 from aggspark.core.frames import as_text, find_scalar
 from aggspark.core.workers import map_batches
 from aggspark.features.columns import Features, Label
@@ -145,9 +145,9 @@ class Preparation:
 
     def _require_rows(self, count: int) -> None:
         if count == 0:
-            raise AggsparkError("The input has no rows. Check its path and filter.")
+            raise NoData("The input has no rows. Check its path and filter.")
         if count < self.bagging.min_size:
-            raise AggsparkError(
+            raise NoData(
                 f"The input has {count:,} rows, fewer than one bag of min_size={self.bagging.min_size:,}. "
                 "Give it more rows, or lower min_size."
             )

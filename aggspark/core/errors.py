@@ -1,11 +1,46 @@
 """The error and the warning that users see."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class AggsparkError(Exception):
     """Base of every error that a user can cause. The message gives the cause and the remedy."""
+
+    kind = "bad_input"
+    """What `--json` calls it. Schedulers branch on these, so they never change."""
+
+
+class BadSettings(AggsparkError):
+    kind = "bad_settings"
+
+
+class NoData(AggsparkError):
+    kind = "no_data"
+
+
+class LabelsMissing(AggsparkError):
+    kind = "labels_missing"
+
+
+class BudgetSpent(AggsparkError):
+    kind = "budget_spent"
+
+
+class ModelRejected(AggsparkError):
+    kind = "model_rejected"
+
+
+@contextmanager
+def checking_settings() -> Iterator[None]:
+    """For code that reads no data: whatever it refuses is a setting."""
+    try:
+        yield
+    except AggsparkError as error:
+        if type(error) is not AggsparkError:
+            raise
+        raise BadSettings(str(error)).with_traceback(error.__traceback__) from None
 
 
 class AggsparkWarning(UserWarning):

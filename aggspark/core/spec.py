@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from aggspark.core.errors import AggsparkError, suggestion
+from aggspark.core.errors import AggsparkError, checking_settings, suggestion
 
 Columns = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 """Column names. One bare name stands for a list of one."""
@@ -18,6 +18,7 @@ class Spec(BaseModel):
     positional: ClassVar[tuple[str, ...]] = ()
     """The fields that may be given without their names, in order."""
 
+    @checking_settings()
     def __init__(self, /, *args: Any, **settings: Any) -> None:
         cls = type(self)
         if len(args) > len(cls.positional) or settings.keys() & set(cls.positional[: len(args)]):

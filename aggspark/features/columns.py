@@ -1,7 +1,7 @@
 """Which of the user's columns are the label and the features."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, StrictBool, model_validator
 
@@ -14,31 +14,77 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
 MAX_LEVELS = 1 << 22
+MAX_WINDOW_DAYS = 3660
+
+Window = tuple[int, int]
+"""The first and the last day on which a label is counted. The day of the click is day 0."""
 
 
-class Label(Spec):
+class Label(Spec, Extended):
     """The secret column.
 
     `bounds` is the range that privacy clips labels to. `positive` turns the column into a 0/1 label that is 1
-    for that value. `missing` fills null, NaN and infinite labels, which are otherwise an error.
+    for that value. `missing` fills null, NaN and infinite labels, which are otherwise an error. `exposure` is a public
+    column that multiplies the expected label.
+
+    `window=(first_day, last_day)` states that the column counts only what arrived then. With a `click_time` and a
+    `conversion_time`, aggspark does that counting, and without a `column` it counts each conversion as 1.
     """
 
     positional = ("column", "bounds", "positive", "missing")
+    added = ("window", "exposure", "click_time", "conversion_time")
 
     column: str
     bounds: tuple[float, float] | None = None
     positive: StrictBool | int | float | str | None = None
     missing: float | None = None
+    window: Window | None = None
+    exposure: str | None = None
+    click_time: str | None = None
+    conversion_time: str | None = None
+
+    def __init__(self, /, *args: Any, **settings: Any) -> None:
+        if not args and settings.get("conversion_time"):
+            settings.setdefault("column", settings["conversion_time"])
+        super().__init__(*args, **settings)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.positive is not None:
+        if self.is_time and (
+            self.positive is not None or self.missing is not None or self.bounds not in (None, (0, 1))
+        ):
+            raise AggsparkError("A conversion time gives a label of 0 or 1. Leave out bounds, positive and missing.")
+        if self.positive is not None or self.is_time:
             if self.bounds not in (None, (0, 1)) or self.missing not in (None, 0, 1):
                 raise AggsparkError("A label with positive= is 0 or 1. Leave out bounds, and make missing 0 or 1.")
             object.__setattr__(self, "bounds", (0.0, 1.0))
         if self.bounds and not 0 < self.bounds[1] - self.bounds[0] < float("inf"):
             raise AggsparkError(f"Label bounds {self.bounds} are reversed or equal. Give them as (lowest, highest).")
+        if self.window and not 0 <= self.window[0] <= self.window[1] <= MAX_WINDOW_DAYS:
+            raise AggsparkError(
+                f"The window {self.window} is not a span of days from 0 to {MAX_WINDOW_DAYS:,}. "
+                "Give it as (first_day, last_day), such as (0, 2)."
+            )
+        if self.window and self.bounds and not self.bounds[0] <= 0 <= self.bounds[1]:
+            raise AggsparkError(f"A row with nothing in a window counts 0, so the bounds {self.bounds} must include 0.")
+        if (self.click_time or self.conversion_time) and not (self.click_time and self.conversion_time and self.window):
+            raise AggsparkError("click_time and conversion_time need each other and a window. Give all three.")
+        if any(name.lower() in self.secrets() for name in filter(None, (self.exposure, self.click_time))):
+            raise AggsparkError("The exposure and the click time are public. Name other columns than the label's.")
         return self
+
+    @property
+    def is_time(self) -> bool:
+        """Whether the column is the conversion time itself."""
+        return self.column.lower() == (self.conversion_time or "").lower() != ""
+
+    @property
+    def fits_version_1(self) -> bool:
+        return not any(getattr(self, name) for name in self.added)
+
+    def secrets(self) -> list[str]:
+        """The columns that must never be published, in lower case."""
+        return list(dict.fromkeys(name.lower() for name in (self.column, self.conversion_time) if name is not None))
 
     @classmethod
     def of(cls, label: "Label | str") -> "Label":
@@ -57,8 +103,13 @@ class Label(Spec):
         check_label(df, self)
 
     def meaning(self) -> str:
-        """Equal for two labels that measure the same thing."""
+        """Equal for two labels that measure the same thing, in whatever window."""
         return self.column.lower() + ("" if self.positive is None else f" = {self.positive}")
+
+
+def days_text(windows: Iterable[Window]) -> str:
+    spans = [str(first) if first == last else f"{first} to {last}" for first, last in windows]
+    return f"day{'' if len(spans) == 1 and spans[0].isdigit() else 's'} {' and '.join(spans)}"
 
 
 class Features(Spec, Extended):

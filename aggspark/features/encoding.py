@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -65,7 +66,7 @@ class Encoding(Stored, Extended):
     `width` columns: the numbers, or with `bins` an indicator for each bin, and then the categories' indicators.
     """
 
-    added = ("bins",)
+    added = ("bins", "exposure")
 
     numeric: tuple[NumericTerm, ...] = ()
     categorical: tuple[CategoricalTerm, ...] = ()
@@ -78,6 +79,8 @@ class Encoding(Stored, Extended):
     """The numeric values that the sample never had. Their centre is 0, which stands for nothing."""
     bins: tuple[Bins, ...] = ()
     """One for each numeric value, or none."""
+    exposure: str | None = None
+    """In a model: the column that multiplies its predictions. A release has that among its numbers."""
 
     @property
     def numbers(self) -> int:
@@ -114,7 +117,11 @@ class Encoding(Stored, Extended):
     def columns(self) -> list[str]:
         """The input columns that it reads."""
         names = [term.column for term in self.numeric] + [name for term in self.categorical for name in term.columns]
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys([*names, self.exposure] if self.exposure else names))
+
+    @property
+    def exposure_term(self) -> NumericTerm | None:
+        return NumericTerm(column=self.exposure, dtype="double") if self.exposure else None
 
     def value_columns(self) -> list[tuple[str, ...]]:
         """The input columns behind each of a row's values: its numbers, and then its slots."""
@@ -123,6 +130,18 @@ class Encoding(Stored, Extended):
 
     def with_bins(self, bins: tuple[Bins, ...]) -> "Encoding":
         return Encoding(**{name: getattr(self, name) for name in Encoding.model_fields} | {"bins": bins})
+
+    def place_of(self, number: str) -> int:
+        return [name.lower() for name in self.number_names()].index(number.lower())
+
+    def with_exposure(self, column: str, is_feature: bool) -> "Encoding":
+        """A release's encoding, as that of a model."""
+        at, fields = self.place_of(column), {name: getattr(self, name) for name in Encoding.model_fields}
+        if not is_feature:
+            fields |= {name: fields[name][:at] + fields[name][at + 1 :] for name in ("centre", "scale", "bins")}
+            fields["numeric"] = [term for term in self.numeric if term.column.lower() != column.lower()]
+            fields["absent"] = [place - (place > at) for place in self.absent if place != at]
+        return Encoding(**fields | {"exposure": column})
 
     def number_columns(self) -> list[range]:
         return _ranges([max(len(bins.means), bins.missing + 1) for bins in self.bins] or [1] * self.numbers)
@@ -168,7 +187,7 @@ class Encoding(Stored, Extended):
         if (finite := np.isfinite(matrix.numeric)).all():
             return matrix
         centre = np.pad(self.centre, (0, matrix.numeric.shape[1] - self.numbers))
-        return Matrix(np.where(finite, matrix.numeric, centre), matrix.slots, matrix.levels)
+        return replace(matrix, numeric=np.where(finite, matrix.numeric, centre))
 
     def matrix(self, table: Arrow) -> Matrix:
         return self.filled(self.raw_matrix(table))
@@ -182,7 +201,7 @@ class Encoding(Stored, Extended):
         write_bins(rows.numeric, edge_table([b.edges for b in self.bins]), [b.missing for b in self.bins], slots)
         slots[:, :numbers] += np.array([each.start for each in columns], np.int32)
         slots[:, numbers:] = np.where(rows.slots < 0, -1, rows.slots + columns[-1].stop)
-        return Matrix(np.empty((len(rows), 0)), slots, self.width)
+        return Matrix(np.empty((len(rows), 0)), slots, self.width, rows.exposure)
 
     def standardise(self, matrix: Matrix) -> Matrix:
         """Expanded rows, or dense centroids, with their numbers centred and scaled."""

@@ -28,6 +28,8 @@ class Matrix:
     numeric: Floats
     slots: NDArray[np.int32]
     levels: int
+    exposure: Floats | None = None
+    """What multiplies each row's expected label. It is no column of the matrix."""
 
     @classmethod
     def of_numbers(cls, numeric: Floats) -> "Matrix":
@@ -49,7 +51,12 @@ class Matrix:
         return sparse.csr_array(((flat >= 0).astype(float), np.maximum(flat, 0), starts), shape=(rows, self.levels))
 
     def take(self, rows: NDArray[Any] | slice) -> "Matrix":
-        return Matrix(self.numeric[rows], self.slots[rows], self.levels)
+        exposure = None if self.exposure is None else self.exposure[rows]
+        return Matrix(self.numeric[rows], self.slots[rows], self.levels, exposure)
+
+    def with_offsets(self, scores: Floats) -> Floats:
+        """Scores under a log link, with each row's exposure in them."""
+        return scores if self.exposure is None else scores + np.log(self.exposure)
 
     def standardised(self, centre: Floats, scale: Floats) -> "Matrix":
         """The dense columns centred and scaled. Indicators stay as they are, and so stay sparse."""

@@ -1,17 +1,59 @@
 """Finding the label and the features in a DataFrame."""
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.core.errors import AggsparkError
-from aggspark.core.frames import as_number, as_text, column, find, find_scalar, is_finite
+from aggspark.core.errors import AggsparkError, BadSettings
+from aggspark.core.frames import TIMES, as_number, as_text, column, find, find_scalar, is_finite
 from aggspark.features.columns import FeatureList, Features, Label
 
 
 def label_values(df: DataFrame, label: Label) -> Column:
+    """Null wherever the label, its times or its exposure are unusable."""
+    values = F.lit(1.0) if label.is_time else _column_values(df, label)
+    if label.click_time and label.conversion_time and label.window:
+        delay = F.datediff(_day(df, label.conversion_time, "Conversion time"), _day(df, label.click_time, "Click time"))
+        values = F.when(delay.between(*label.window), values).otherwise(0.0)
+    faults = _faults_beside(df, label).values()
+    return F.when(~reduce(or_, faults), values) if faults else values
+
+
+def _day(df: DataFrame, name: str, role: str) -> Column:
+    field = find(df, name, role)
+    if not isinstance(field.dataType, (*TIMES, T.StringType, T.NullType)):
+        raise AggsparkError(
+            f'{role} column "{name}" is {field.dataType.simpleString():.60}, not a date or a timestamp. '
+            "Convert it first, as with timestamp_seconds."
+        )
+    return column(field.name).try_cast("timestamp").cast("date")
+
+
+def _faults_beside(df: DataFrame, label: Label) -> dict[str, Column]:
+    """What can be wrong with the label's other columns. Each message has a place for a count."""
+    faults, iso = {}, "Write them as in 2026-12-24 18:30:00."
+    if name := label.click_time:
+        faults[f'Click time column "{name}" has # values that are null or no time. {iso}'] = F.isnull(
+            _day(df, name, "Click time")
+        )
+    if name := label.conversion_time:
+        day, text = _day(df, name, "Conversion time"), F.trim(as_text(find(df, name, "Conversion time")))
+        faults[f'Conversion time column "{name}" has # values that are no time. {iso}'] = day.isNull() & (
+            F.coalesce(text, F.lit("")) != ""
+        )
+    if name := label.exposure:
+        exposure = as_number(find_scalar(df, name, "Exposure"))
+        faults[f'Exposure column "{name}" has # values that are null, 0 or negative. Filter those rows out.'] = ~(
+            is_finite(exposure) & (exposure > 0)
+        )
+    return faults
+
+
+def _column_values(df: DataFrame, label: Label) -> Column:
     field = find_scalar(df, label.column, "Label")
     if label.positive is None:
         number = as_number(field)
@@ -41,6 +83,9 @@ def _is_positive(field: T.StructField, label: Label) -> Column:
 
 
 def check_label(df: DataFrame, label: Label) -> None:
+    for message, fault in _faults_beside(df, label).items():
+        if count := df.where(fault).count():
+            raise AggsparkError(f"{count:,}".join(message.rsplit("#", 1)))
     absent = column(find(df, label.column, "Label").name).isNull()
     counts = {row[0]: row[1] for row in df.where(label_values(df, label).isNull()).groupBy(absent).count().collect()}
     name = f'Label column "{label.column}"'
@@ -78,7 +123,13 @@ def choose_features(df: DataFrame, features: FeatureList, others: Iterable[str |
 
 
 def refuse_label_among(label: Label, names: Iterable[str | None], role: str) -> None:
-    if any(name and name.lower() == label.column.lower() for name in names):
-        raise AggsparkError(
-            f'The label "{label.column}" is also {role}, which would make it public. Remove it from there.'
-        )
+    for name in filter(None, names):
+        if name.lower() in label.secrets():
+            raise BadSettings(f'The label "{name}" is also {role}, which would make it public. Remove it from there.')
+
+
+def with_exposure(features: Features, label: Label) -> Features:
+    """A release carries the exposure as one more number, whether or not a model may use it as a feature."""
+    if not label.exposure or label.exposure.lower() in map(str.lower, features.numeric):
+        return features
+    return features.model_copy(update={"numeric": (*features.numeric, label.exposure)})

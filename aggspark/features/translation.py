@@ -1,6 +1,6 @@
 """One encoding for the rows of several, and the translation of rows from one encoding into another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ from scipy import sparse
 from aggspark.core.arrow import Arrow, from_lists
 from aggspark.features.bins import Bins
 from aggspark.features.encoding import Encoding, NumericTerm
-from aggspark.features.matrix import Ints, Matrix
+from aggspark.features.matrix import Floats, Ints, Matrix
 
 Key = TypeVar("Key")
 
@@ -31,7 +31,8 @@ class Translation:
             return matrix
         terms = _positions(*([term.salt for term in each.categorical] for each in (self.target, self.source)))
         slots = np.append(self._level_positions, -1).astype(np.int32)[matrix.slots[:, terms]]
-        return Matrix(matrix.numeric[:, self._number_origins], slots, self.target.levels)
+        exposure = matrix.numeric[:, self.source.place_of(self.target.exposure)] if self.target.exposure else None
+        return Matrix(matrix.numeric[:, self._number_origins], slots, self.target.levels, exposure)
 
     def summed_rows(self, table: Arrow) -> Matrix:
         """As the source's stored sums know them, which with bins is no better than to the bin."""
@@ -39,7 +40,7 @@ class Translation:
             return self.filled_rows(table)
         bins, matrix = self.source.expanded(self.source.raw_matrix(table)).slots, self.rows(table)
         values = np.concatenate([each.values for each in self.source.bins])
-        return Matrix(values[bins[:, self._number_origins]], matrix.slots, matrix.levels)
+        return replace(matrix, numeric=values[bins[:, self._number_origins]])
 
     def filled_rows(self, table: Arrow) -> Matrix:
         """With the numbers that the source's centroids and stored sums took for the missing ones."""
@@ -49,11 +50,18 @@ class Translation:
         stand_ins = np.array(self.source.centre)
         stand_ins[list(self.source.absent)] = np.nan
         numeric = np.where(np.isfinite(matrix.numeric), matrix.numeric, stand_ins[self._number_origins])
-        return self.target.filled(Matrix(numeric, matrix.slots, matrix.levels))
+        return self.target.filled(replace(matrix, numeric=numeric))
 
     def centroids(self, bags: Arrow) -> Matrix:
+        source, centroids = self.source, from_lists(bags, "centroid", self.source.width)
+        if not self.target.exposure:
+            return self._moved(centroids)
+        at = source.place_of(self.target.exposure)
+        means = centroids[:, source.number_columns()[at]] @ (source.bins[at].values if source.bins else [1.0])
+        return replace(self._moved(centroids), exposure=means)
+
+    def _moved(self, centroids: Floats) -> Matrix:
         source, target = self.source, self.target
-        centroids = from_lists(bags, "centroid", source.width)
         if source is target:
             return Matrix.of_numbers(centroids)
         if source.bins:
@@ -68,21 +76,20 @@ class Translation:
     def linear_map(self) -> sparse.csr_array:
         """T such that T z is the target's [1, standardised row], where z is the source's. It carries stored sums.
 
-        The target must have all the source's columns, and can have bins only if the source has.
+        The target must have all the source's categories, and can have bins only if the source has.
         """
         if self.source.bins:
             return self._map_of_bins()
-        source, target, at = self.source, self.target, np.argsort(self._number_origins)
-        centre, scale = np.array(target.centre)[at], np.array(target.scale)[at]
-        scale[list(source.absent)] = np.inf
+        source, target, origins = self.source, self.target, self._number_origins
+        at, scale = np.arange(target.numbers), np.where(np.isin(origins, source.absent), np.inf, target.scale)
         values = [
             np.ones(1),
-            np.array(source.scale) / scale,
+            np.array(source.scale)[origins] / scale,
             np.ones(source.levels),
-            (np.array(source.centre) - centre) / scale,
+            (np.array(source.centre)[origins] - target.centre) / scale,
         ]
         rows = [np.zeros(1, np.int64), 1 + at, 1 + target.numbers + self._level_positions, 1 + at]
-        columns = [np.arange(source.width + 1), np.zeros(len(at), np.int64)]
+        columns = [rows[0], 1 + origins, 1 + np.arange(source.numbers, source.width), np.zeros(len(at), np.int64)]
         entries = np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))
         return sparse.csr_array(entries, shape=(target.width + 1, source.width + 1))
 
@@ -91,7 +98,7 @@ class Translation:
         source, target = self.source, self.target
         theirs, ours = source.number_columns(), target.number_columns()
         most = max(map(len, theirs))
-        probes = np.column_stack([np.resize(source.bins[origin].values, most) for origin in self._number_origins])
+        probes = np.column_stack([np.resize(each.values, most) for each in source.bins])[:, self._number_origins]
         seen = target.design(Matrix(probes, np.zeros((most, len(target.categorical)), np.int32), target.levels))
         known = np.flatnonzero(self._level_positions >= 0)
         parts: list[tuple[Any, Any, Any]] = [([1.0], [-1], [-1])]
@@ -167,6 +174,8 @@ def shortcoming(release: Encoding, model: Encoding) -> str | None:
     for kind, names in wanted.items():
         if lacking := set(names) - set(found[kind]):
             return f'lacks the {kind} feature "{min(lacking)}"'
+    if model.exposure and model.exposure.lower() not in found["numeric"]:
+        return f'lacks the exposure "{model.exposure}"'
     if release.hash_size != model.hash_size or (model.hash_size and found["categorical"] != wanted["categorical"]):
         return "hashes other features"
     clash = unit_clash(release, model)

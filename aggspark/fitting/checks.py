@@ -9,6 +9,7 @@ from aggspark.core.errors import AggsparkError, suggestion
 from aggspark.features.columns import Label
 from aggspark.fitting.objective.families import GAMMA, Family
 from aggspark.releases.contents import Contents
+from aggspark.releases.manifest import Manifest
 from aggspark.releases.release import Release, contents_of
 
 Entry = TypeVar("Entry")
@@ -20,7 +21,7 @@ def look_up(kind: str, name: object, table: Mapping[str, Entry], others: Iterabl
     return table[name]
 
 
-def release_list(releases: object) -> list[Contents]:
+def release_list(releases: object, taker: str = "fit") -> list[Contents]:
     found = list(releases) if isinstance(releases, Sequence) and not isinstance(releases, str) else [releases]
     if not found:
         raise AggsparkError("The list of releases is empty. Pass at least one.")
@@ -28,7 +29,7 @@ def release_list(releases: object) -> list[Contents]:
     for release in found:
         if not isinstance(release, Release):
             raise AggsparkError(
-                f"fit takes releases, not {type(release).__name__}. Make one with publish, or use store.open(name)."
+                f"{taker} takes releases, not {type(release).__name__}. Make one with publish, or use store.open(name)."
             )
         if (key := (release.name, contents_of(release).manifest.created_at)) in seen:
             raise AggsparkError(f'Release "{release.name}" is listed twice, which would count it twice. List it once.')
@@ -59,7 +60,31 @@ def check_labels(release: Contents, family: Family) -> None:
         raise _wrong_family(facts.label, facts.name, family, f"has means from {least:.3g} to {most:.3g}")
 
 
+def zero_doubts(releases: Sequence[Contents], family: Family) -> list[str]:
+    """A warning, if a gamma model is asked of labels that can be 0."""
+    for release in releases if family is GAMMA else ():
+        label, seen = release.manifest.label, not release.total_noise() and release.statistics.get("min_label") == 0
+        if seen or label.missing == 0 or label.window or (label.bounds and label.bounds[0] == 0):
+            return [
+                f'The gamma family is for labels above 0, and "{label.column}" {"has" if seen else "can have"} zeros, '
+                'as an amount has where nothing was spent. Use family="tweedie", which allows for them.'
+            ]
+    return []
+
+
+def clipping_notes(manifests: Sequence[Manifest]) -> list[str]:
+    bounds = {facts.label.bounds for facts in manifests if facts.privacy and facts.label.bounds} - {(0, 1)}
+    spans = " or ".join(f"({low:g}, {high:g})" for low, high in sorted(bounds))
+    note = f"Labels were clipped to {spans}. It predicts the clipped value, and so misses whatever lay beyond."
+    return [note] * bool(bounds)
+
+
 def check_bounds(label: Label, release: str, family: Family) -> None:
+    if label.exposure and family.link_name != "log":
+        raise AggsparkError(
+            f'The exposure "{label.exposure}" multiplies the expected label, which the {family.name} family cannot '
+            'follow. Use family="poisson" for a count, or "tweedie" for an amount.'
+        )
     if (bounds := label.bounds) and (bounds[0] < family.lowest or bounds[1] > family.highest):
         raise _wrong_family(label, release, family, f"has the bounds ({bounds[0]:g}, {bounds[1]:g})")
 

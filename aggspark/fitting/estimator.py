@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from aggspark.features.columns import Features
 from aggspark.features.selection import choose_features
-from aggspark.fitting.fit import fit
+from aggspark.fitting.fit import family_of, fit
 from aggspark.fitting.trees.learner import Trees
 from aggspark.models.model import Model
 from aggspark.models.spark.stage import StageReader, StageWriter
@@ -40,6 +40,7 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
     hashSize = _param("hashSize", "how many columns to hash the categories into, if any")
     aggregate = _param("aggregate", "what a bag's label is: mean or sample", TypeConverters.toString)
     family = _param("family", "as in fit", TypeConverters.toString)
+    power = _param("power", "of the tweedie family, if not the usual one")
     method = _param("method", "as in fit, by name", TypeConverters.toString)
     l2 = _param("l2", "as in fit")
     intercept = _param("intercept", "as in fit", TypeConverters.toBoolean)
@@ -60,6 +61,7 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
         l2: float | str = "auto",
         intercept: bool = True,
         learner: str | Trees = "linear",
+        power: float | None = None,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__()
@@ -70,6 +72,7 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
         features, guessed = choose_features(dataset, get["featureCols"], [])
         features = Features(numeric=features.numeric, categorical=features.categorical, hash_size=get["hashSize"])
         columns = get["bagCol"], get["labelCol"], get["noiseVarianceCol"]
+        get["family"] = family_of(get["family"], get["power"])
         with release_of_rows(dataset, features, guessed, *columns, get["aggregate"]) as release:
             model = fit(release, **{name: get[name] for name in ("family", "method", "l2", "intercept", "learner")})
         return model.setPredictionCol(self.getPredictionCol())
@@ -94,7 +97,9 @@ class BagEstimator(ml.Estimator, HasLabelCol, HasPredictionCol, MLWritable, MLRe
         # Version 1 knows no learner, and reads a linear estimator rightly if it names none.
         if (learner := settings.pop("learner")) != "linear":
             settings["learner"] = learner.model_dump() if isinstance(learner, Trees) else learner
-        version = 2 if "learner" in settings else 1
+        if settings["power"] is None:
+            del settings["power"]
+        version = 2 if "learner" in settings or settings["family"] == "tweedie" else 1
         write_stage(path, "estimator", {"uid": self.uid, "paramMap": settings, "format_version": version}, overwrite)
 
     def _settings(self) -> dict[str, Any]:

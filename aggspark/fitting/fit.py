@@ -7,18 +7,21 @@ from typing import Literal
 
 from pyspark.sql import DataFrame
 
-from aggspark.core.errors import AggsparkWarning
+from aggspark.core.errors import AggsparkWarning, BadSettings, checking_settings
 from aggspark.core.frames import require_frame
-from aggspark.fitting.checks import check_labels, check_numbers, look_up, release_list
-from aggspark.fitting.data.combining import combined
+from aggspark.fitting.checks import check_labels, check_numbers, clipping_notes, look_up, release_list, zero_doubts
+from aggspark.fitting.data.arrivals import completed
+from aggspark.fitting.data.blanks import blank_releases
+from aggspark.fitting.data.combining import combined, require_agreement
 from aggspark.fitting.data.doubts import few_bag_doubts, swamping, unidentified
 from aggspark.fitting.glm.learner import Glm, curves
 from aggspark.fitting.learner import Layout, Learner, Options, Task
 from aggspark.fitting.level import hold_to_total
-from aggspark.fitting.objective.families import FAMILIES
+from aggspark.fitting.objective.families import FAMILIES, CompoundPoisson, Tweedie
 from aggspark.fitting.trees.learner import Trees
 from aggspark.models.fitted import Fitted
 from aggspark.models.model import Model
+from aggspark.releases.days import days_of
 from aggspark.releases.manifest import fitted_as
 from aggspark.releases.release import Release
 
@@ -27,7 +30,7 @@ LEARNERS: dict[str, type[Learner]] = {"linear": Glm, "trees": Trees}
 
 def fit(
     releases: Release | Sequence[Release],
-    family: str = "gaussian",
+    family: str | Tweedie = "gaussian",
     method: str | Options = "auto",
     l2: float | Literal["auto"] = "auto",
     intercept: bool = True,
@@ -37,19 +40,24 @@ def fit(
 ) -> Model:
     """Fit a model of single rows to one release, or to a list of them from oldest to newest.
 
-    `learner` is `"linear"`, `"trees"` or `Trees(…)`. `family` is `"gaussian"`, `"binomial"`, `"poisson"` or `"gamma"`.
-    `method="auto"` picks the loss that suits the bags, and the model's summary says why. `l2` penalises standardised
+    `learner` is `"linear"`, `"trees"` or `Trees(…)`. `family` is `"gaussian"`, `"binomial"`, `"poisson"`, `"gamma"`,
+    `"tweedie"` or `Tweedie(…)`. `method="auto"` picks the loss that suits the bags, and the model's summary says why.
+    For a linear model it also takes options: `LMM`, `AMM`, `InvCal` or `RadoBoost`. `l2` penalises standardised
     coefficients, or leaves; `"auto"` leaves it to the learner. `rows` gives the features for releases that hold only
-    their members' ids. Each step of age in the list multiplies a release's weight by `decay`. For a linear model,
-    `method` also takes options: `LMM`, `AMM`, `InvCal` or `RadoBoost`.
+    their members' ids.
+
+    Windows on the same bags are added up and count as one day. Each day of age multiplies its weight by `decay`.
     """
     learner, task = checked_task(learner, family, method, l2, intercept, decay)
     contents = release_list(releases)
     if rows is not None:
         require_frame(rows, "rows")
-    data = combined(contents, rows, decay)
+    require_agreement([day.releases[0].manifest for day in days_of(contents)])
     for release in contents:
         check_labels(release, task.family)
+    blank = blank_releases(contents)
+    days = completed(days_of([release for release in contents if release not in blank]), task.family)
+    data = combined(days.releases, rows, decay)
     for facts in data.manifests:
         learner.check(
             task, Layout(fitted_as(facts.aggregate), facts.members, facts.strategy, facts.privacy is not None)
@@ -62,37 +70,50 @@ def fit(
     predictor, stray = hold_to_total(outcome.predictor, data, task)
     blind = unidentified(data)
     failure = (None if blind else swamping(data, task.family)) or outcome.failure or stray
-    doubts = [*(blind or few_bag_doubts(data, task.family)), *outcome.doubts, *filter(None, [failure])]
+    doubts = [*(f"{doubt} The fit leaves it out." for doubt in blank.values()), *days.doubts]
+    doubts += [*zero_doubts(contents, task.family), *(blind or few_bag_doubts(data, task.family))]
+    doubts += [*outcome.doubts, *filter(None, [failure])]
     manifests = [release.manifest for release in contents]
     for doubt in doubts:
         warnings.warn(doubt, AggsparkWarning, stacklevel=2)
     return Model(
         Fitted(
             encoding=data.encoding,
-            label=data.manifests[-1].label,
-            family=family,
+            label=days.label,
+            family=task.family.name,
+            power=task.family.power,
+            base_rate=data.mean_label / data.mean_exposure,
+            arrivals=days.arrivals,
             predictor=predictor,
             method=outcome.method,
             reason=outcome.reason,
             converged=outcome.converged,
-            releases=tuple(manifest.name for manifest in manifests),
-            rows=sum(manifest.rows for manifest in manifests),
+            releases=days.names,
+            rows=sum(day.manifest.rows for day in days.releases),
             bags=data.bag_count,
             private=all(manifest.privacy for manifest in manifests),
             sound=not failure and not blind,
-            notes=(*doubts, *outcome.notes),
+            notes=(*doubts, *days.notes, *clipping_notes(manifests), *outcome.notes),
         )
     )
 
 
+@checking_settings()
 def checked_task(
-    learner: str | Learner, family: str, method: str | Options, l2: float | str, intercept: bool, decay: float
+    learner: str | Learner, family: str | Tweedie, method: str | Options, l2: float | str, intercept: bool, decay: float
 ) -> tuple[Learner, Task]:
     """All that can be checked without a release."""
     chosen = learner if isinstance(learner, Learner) else look_up("learner", learner, LEARNERS)()
     name, options = (method.name, method) if isinstance(method, Options) else (method, None)
-    kind = look_up("family", family, FAMILIES)
+    kind = CompoundPoisson(family.power) if isinstance(family, Tweedie) else look_up("family", family, FAMILIES)
     check_numbers(l2, intercept, decay)
     task = Task(kind, name, options, None if l2 == "auto" else float(l2), intercept)
     chosen.check(task)
     return chosen, task
+
+
+def family_of(name: str, power: float | None) -> str | Tweedie:
+    """For settings that must be plain values."""
+    if power is not None and name != "tweedie":
+        raise BadSettings(f'Only the tweedie family has a power, and this is "{name}". Leave the power out.')
+    return name if power is None else Tweedie(power=power)

@@ -26,9 +26,11 @@ def hold_to_total(predictor: Predictor, data: TrainingData, task: Task) -> tuple
         return predictor, None
     if family.link_name == "identity":
         return predictor, None
-    parts = [predictor.scores(data.encoding, rows) for rows in data.samples(_ROWS)]
+    parts = [rows.with_offsets(predictor.scores(data.encoding, rows)) for rows in data.samples(_ROWS)]
     shares = [reader.weight * release.manifest.rows for release, reader in data]
-    weights = np.concatenate([np.full(len(part), share / len(part)) for part, share in zip(parts, shares, strict=True)])
+    weights = np.concatenate(
+        [np.full(len(part), share / max(len(part), 1)) for part, share in zip(parts, shares, strict=True)]
+    )
     scores, weights = np.concatenate(parts), weights / weights.sum()
 
     def mean(shift: float) -> float:

@@ -33,7 +33,8 @@ def no_guide(sample: Arrow) -> Guide:
 
 
 def from_model(model: Fitted, encoding: Encoding, sample: Arrow, bounds: tuple[float, float]) -> Guide:
-    scores = model.predictor.scores(model.encoding, Translation(encoding, model.encoding).rows(sample))
+    rows = Translation(encoding, model.encoding).rows(sample)
+    scores = rows.with_offsets(model.predictor.scores(model.encoding, rows))
     family, shares = model.family, {name.lower(): share for name, share in model.importances().items()}
     importances = np.array([min(shares.get(name.lower(), 0) for name in names) for names in encoding.value_columns()])
     return Guide(scores, lambda eta: (expected_label(family, eta) - bounds[0]) / (bounds[1] - bounds[0]), importances)

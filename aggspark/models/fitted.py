@@ -5,19 +5,27 @@ import json
 from collections import defaultdict
 from typing import Any, Self
 
-from aggspark.core.stored import Stored
-from aggspark.features.columns import Label
+from aggspark.core.stored import Extended, Stored
+from aggspark.features.columns import Label, Window, days_text
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Matrix
 from aggspark.models.forest import Forest
 from aggspark.models.linear import Linear
-from aggspark.models.links import FamilyName, expected_label
+from aggspark.models.links import FamilyName, expected_label, score_of
 from aggspark.models.predictor import Predictor
 
 PREDICTORS: dict[str, type[Predictor]] = {kind.learner: kind for kind in (Linear, Forest)}
 
 
-class Fitted(Stored):
+class Arrival(Stored):
+    window: Window
+    share: float
+    """Of the whole label."""
+
+
+class Fitted(Stored, Extended):
+    added = ("power", "base_rate", "arrivals")
+
     encoding: Encoding
     label: Label
     family: FamilyName
@@ -35,6 +43,12 @@ class Fitted(Stored):
     """False if the fit failed, noise swamped it, or its bags could not identify it."""
     notes: tuple[str, ...] = ()
     """Among them, why there are no standard errors when there are none."""
+    power: float | None = None
+    """Of a Tweedie model."""
+    base_rate: float | None = None
+    """The released mean label, for each unit of any exposure: the constant that it has to beat."""
+    arrivals: tuple[Arrival, ...] = ()
+    """How the label is spread over its windows."""
 
     def to_record(self) -> dict[str, Any]:
         """Plain JSON values. The predictor's fields lie beside the others, where version 1 has them."""
@@ -51,10 +65,16 @@ class Fitted(Stored):
 
     @property
     def format_version(self) -> int:
-        return 2 if self.encoding.bins else self.predictor.format_version
+        return 2 if self.encoding.bins or self.power or not self.label.fits_version_1 else self.predictor.format_version
 
     def predict(self, rows: Matrix) -> Floats:
-        return expected_label(self.family, self.predictor.scores(self.encoding, rows))
+        expected = expected_label(self.family, self.predictor.scores(self.encoding, rows))
+        return expected if rows.exposure is None else expected * rows.exposure
+
+    def constant(self, rate: float) -> "Fitted":
+        """The model that predicts this for every row, or for each unit of its exposure."""
+        flat = Linear(intercept=score_of(self.family, rate), coefficients=[0.0] * self.encoding.width)
+        return self.model_copy(update={"predictor": flat})
 
     def importances(self) -> dict[str, float]:
         """Each column's share, largest first. A cross is shared equally by its columns."""
@@ -70,8 +90,15 @@ class Fitted(Stored):
 
     def describe(self) -> list[tuple[str, str]]:
         source = f"{', '.join(self.releases)}: {self.rows:,} rows" + (f" in {self.bags:,} bags" if self.bags else "")
+        label, family = self.label, self.family + (f", power {self.power:g}" if self.power else "")
+        within = f" in {days_text([label.window])}" if label.window else ""
+        arrivals = ", ".join(f"{each.share:.0%} in {days_text([each.window])}" for each in self.arrivals)
         return [
-            ("predicts", f"{self.label.column} ({self.family})"),
+            (
+                "predicts",
+                f"{label.column}{within} ({family})" + f", in proportion to {label.exposure}" * bool(label.exposure),
+            ),
+            *[("arrives", arrivals)] * bool(arrivals),
             ("method", self.method + (f": {self.reason}" if self.reason else "")),
             ("fit", self.predictor.describe(self.converged)),
             ("from", source),

@@ -18,7 +18,7 @@ from aggspark.models.links import expected_label
 
 
 def as_pipeline(fitted: Fitted) -> Pipeline:
-    if table := fitted.predictor.coefficient_table(fitted.encoding):
+    if not fitted.encoding.exposure and (table := fitted.predictor.coefficient_table(fitted.encoding)):
         last = Predictor(fitted.family, table.intercept, table.values)
         return Pipeline([("encode", Encoder(fitted.encoding)), ("predict", last)])
     return Pipeline([("predict", WholeModel(fitted))])
@@ -65,7 +65,7 @@ class Predictor(_Regressor):
 
 
 class WholeModel(_Regressor):
-    """Encodes and predicts in one step, for a model that takes nulls and categories as they are."""
+    """Encodes and predicts in one step, for a model that takes nulls and categories as they are, or an exposure."""
 
     def __init__(self, fitted: Fitted) -> None:
         self.fitted, self.family = fitted, fitted.family
@@ -78,7 +78,7 @@ def _encoded(X: Any, encoding: Encoding) -> Matrix:
     """From named columns, or from an array with the input's columns in order."""
     if isinstance(X, LocalRows):
         return encode_rows(X, encoding)
-    if encoding.categorical:
+    if encoding.categorical or encoding.exposure:
         return encode_rows(pd.DataFrame(X, columns=encoding.columns), encoding)
     numeric = np.asarray(X, float)
     if numeric.shape[1:] != (encoding.numbers,):

@@ -1,6 +1,7 @@
 """Models and estimators as one line of JSON, in the place where `pyspark.ml` pipelines look for a stage."""
 
 import json
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -15,9 +16,9 @@ from aggspark.core.stored import check_format
 FORMAT_VERSION = 2
 """The newest that this code reads. Each stage is written in the oldest version that holds it."""
 
-Kind = Literal["model", "estimator"]
+Kind = Literal["model", "estimator", "history"]
 
-_CLASSES = {"model": "aggspark.Model", "estimator": "aggspark.BagEstimator"}
+_CLASSES = {"model": "aggspark.Model", "estimator": "aggspark.BagEstimator", "history": "aggspark.History"}
 _FILE = "part-00000.json"
 _MARK = '"class": "aggspark.'
 _CURRENT, _STAGED = "metadata", "staged"
@@ -78,6 +79,13 @@ def _refuse_to_replace(path: str, ours: bool, overwrite: bool) -> None:
         raise AggsparkError(f'"{path}" holds something other than an aggspark model. Choose another path.')
     if not overwrite:
         raise AggsparkError(f'"{path}" already holds a model. Choose another path, or use write().overwrite().')
+
+
+def remove_stage(path: str) -> None:
+    if folder := local_path(path):
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        _remote().replace_lines(path, [])
 
 
 def is_stored(path: str) -> bool:

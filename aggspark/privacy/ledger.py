@@ -12,7 +12,8 @@ from fractions import Fraction
 
 import pyarrow as pa
 
-from aggspark.core.errors import AggsparkError
+from aggspark.core.dates import with_iso_dates
+from aggspark.core.errors import AggsparkError, BadSettings, BudgetSpent
 from aggspark.core.stored import check_format
 from aggspark.core.tables import Table
 from aggspark.privacy.mechanisms import secret_token
@@ -31,7 +32,8 @@ _ATTEMPTS = 100
 class Entry:
     sequence: int = 0
     event: str = ""
-    """`budget`; `claim`, which takes a name and charges its scope; `pilot` or `settle`, which pick the name's draws."""
+    """`budget`; `claim`, which takes a name and charges its scope; `pilot` or `settle`, which pick the name's draws;
+    `result`, whose `draw` is a small published answer."""
     name: str | None = None
     scope: str | None = None
     epsilon: float | None = None
@@ -79,21 +81,23 @@ class History:
         """The entry that would claim `name`, or None if these settings hold it already. Raises if it is refused."""
         if held := self.find("claim", name):
             if held.settings != settings:
-                raise AggsparkError(f'The name "{name}" is taken by a release with other settings. Choose a new name.')
+                raise BadSettings(f'The name "{name}" is taken by a release with other settings. Choose a new name.')
             return None
+        self._refuse_respelling("name", name)
         if privacy is None:
             if self.budget:
-                raise AggsparkError(
+                raise BadSettings(
                     "This store has a privacy budget, so it refuses a release without privacy. "
                     "Set an epsilon, or publish to another store."
                 )
             return Entry(event="claim", name=name, settings=settings)
+        self._refuse_respelling("scope", privacy.scope)
         wanted = (_exact(privacy.epsilon), _exact(privacy.spent_delta))
         for term, requested, left in zip(
             ("epsilon", "delta"), wanted, self.remaining(privacy.scope) or wanted, strict=True
         ):
             if requested > left:
-                raise AggsparkError(
+                raise BudgetSpent(
                     f'The budget of scope "{privacy.scope}" is too small for "{name}": {term} requested '
                     f"{float(requested):g}, remaining {float(left):g}, shortfall {float(requested - left):g}. "
                     "Ask for less, or reuse a release that is already published."
@@ -101,11 +105,20 @@ class History:
         epsilon, delta = privacy.epsilon, privacy.spent_delta
         return Entry(event="claim", name=name, scope=privacy.scope, epsilon=epsilon, delta=delta, settings=settings)
 
+    def _refuse_respelling(self, field: str, text: str) -> None:
+        taken = {getattr(entry, field) or "" for entry in self.entries if entry.event == "claim"}
+        for other in () if text in taken else sorted(taken):
+            if with_iso_dates(other) == with_iso_dates(text):
+                raise BadSettings(
+                    f'The {field} "{text}" is "{other}" with its date written in another way, and would publish that '
+                    f'day\'s labels again. Write it as "{other}".'
+                )
+
     def to_set(self, budget: Budget) -> Entry | None:
         """The entry that would set the budget, or None if it is set already. A budget can only be lowered."""
         held = self.budget
         if held and (budget.epsilon > held.epsilon or budget.delta > held.delta):
-            raise AggsparkError(
+            raise BadSettings(
                 f"This store's budget is epsilon {held.epsilon:g} and delta {held.delta:g}, and cannot be raised. "
                 "Open the store without a budget to keep that one."
             )

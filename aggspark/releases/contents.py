@@ -1,20 +1,23 @@
 """What a release holds, as the rest of this package reads it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.bagging.keys import id_text
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
 from aggspark.core.sums import Sums
+from aggspark.features.columns import days_text
 from aggspark.features.expressions import encode
 from aggspark.features.outliers import outliers_beyond
 from aggspark.releases.manifest import PILOT_BAG, Manifest
+from aggspark.releases.origins import Origin
 
 BAGS_SCHEMA = "bag_id long, size long, label double, noise_variance double, centroid array<double>"
 MEMBERS_SCHEMA = "bag_id long, id string, numeric array<double>, slots array<int>"
@@ -39,6 +42,13 @@ class Contents:
     statistics: Sums
     table: Callable[[str], DataFrame]
     """The release's part of the table `bags` or `members`."""
+    origin: Origin | None = None
+    """None for a release that is in no store."""
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its labels are sums of windows or are scaled, and so are not as they were drawn."""
+        return self.origin is not None and (len(self.origin.labels) > 1 or self.origin.share != 1)
 
     @cached_property
     def bags(self) -> DataFrame:
@@ -54,8 +64,7 @@ class Contents:
         """About `count` members, chosen by their contents and so the same every time."""
         if count >= self.manifest.rows:
             return self.collect_members(rows)
-        place = F.pmod(F.xxhash64("bag_id", "numeric", "slots"), F.lit(self.manifest.rows))
-        return self.members(rows).where(place < count).limit(4 * count).toArrow()
+        return self.members(rows).where(sample_rank(F.lit(self.manifest.rows)) < count).limit(4 * count).toArrow()
 
     def label_total(self) -> tuple[float, float]:
         """The released sum of the labels, and the rows that it is over."""
@@ -75,6 +84,13 @@ class Contents:
         size = facts.rows / facts.bags if facts.aggregate == "sample" else facts.smallest_bag
         return float(sums.get("total_noise", facts.bags * size**2 * sums["max_noise"]))
 
+    def largest_label(self) -> float:
+        """At least one row's label, if none is negative. A total varies by no more than this times itself."""
+        facts, sums = self.manifest, self.statistics
+        if facts.label.bounds:
+            return max(map(abs, facts.label.bounds))
+        return max(float(sums["max_label"]), 0) * facts.largest_bag if "max_label" in sums else np.inf
+
     def parts(self) -> list["Contents"]:
         """As a fit takes it: any pilot as a mean operator, and then the rest."""
         facts, sums = self.manifest, self.statistics
@@ -89,7 +105,12 @@ class Contents:
         others["total_noise"] = sums["total_noise"] - share**2 * pilot.operator.noise_variance
         totals = {"operator": sums["pilot_operator"], "sums": sums["pilot_sums"]}
         return [
-            type(self)(facts.model_copy(update=changes), statistics, partial(self._side, is_pilot))
+            type(self)(
+                facts.model_copy(update=changes),
+                statistics,
+                partial(self._side, is_pilot),
+                self.origin and replace(self.origin, pilot=is_pilot),
+            )
             for changes, statistics, is_pilot in ((first, totals, True), (second, others, False))
         ]
 
@@ -147,11 +168,13 @@ class Contents:
             sizes = " to ".join(f"{size:,}" for size in dict.fromkeys([facts.smallest_bag, facts.largest_bag]))
             kind = facts.strategy or "imported"
             bags = f"{facts.bags:,} {kind} bags of {sizes} rows, each with a {facts.aggregate} label"
+            bags += f', shared with "{facts.same_bags}"' * bool(facts.same_bags)
         else:
             bags = f"none: the release holds {'rados' if facts.aggregate == 'rados' else 'a mean operator'}"
         return [
             ("rows", f"{whole.rows:,}, with {facts.encoding.width:,} features"),
             *[("dropped", f"{facts.dropped_rows:,} more rows, past max_rows_per_unit")] * bool(facts.dropped_rows),
+            *([("counts", f"what arrived in {days_text([window])}")] if (window := facts.label.window) else []),
             ("bags", bags),
             *[("pilot", f"{whole.rows - facts.rows:,} of the rows, as a total for each bin and category")]
             * bool(facts.pilot),
@@ -159,3 +182,8 @@ class Contents:
             ("privacy", facts.privacy_statement),
             *(("note", note) for note in facts.notes),
         ]
+
+
+def sample_rank(rows: Column) -> Column:
+    """For each member a number under `rows`, which follows from its contents alone."""
+    return F.pmod(F.xxhash64("bag_id", "numeric", "slots"), rows)

@@ -61,6 +61,8 @@ class Settings(Stored):
     privacy: Privacy | None = None
     reports: tuple[ReportSettings, ...] = ()
     """Set for a release of totals made elsewhere. With several reports, a row is a member of several bags."""
+    same_bags: str | None = None
+    """The release whose bags, members and centroids it shares. `features`, `id` and `bagging` are that one's."""
 
     def digest(self, with_model: bool = False) -> str:
         """A model to sort by is left out, as it is replaced every day. Version 1 claimed names `with_model`."""
@@ -76,7 +78,8 @@ class Settings(Stored):
 
     @property
     def oldest_format(self) -> int:
-        return 2 if self.features.bins or self.aggregate == "randomized_response" else 1
+        newer = self.features.bins or self.aggregate == "randomized_response" or self.same_bags
+        return 1 if self.label.fits_version_1 and not newer else 2
 
 
 class OperatorFacts(Stored):

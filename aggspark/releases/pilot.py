@@ -84,6 +84,11 @@ class Tally:
             "total": self.operator.totals(matrix, vector(rows, "label")),
         }
 
+    def draw(self, tally: Sums) -> Sums:
+        """The record. Every call spends the privacy again."""
+        total = self.operator.release(tally["total"]) + self.operator.offset * tally["sums"]
+        return {**{name: tally[name] for name in _LABEL_FREE}, "operator": total}
+
 
 @dataclass(frozen=True)
 class Pilot:
@@ -104,12 +109,6 @@ class Pilot:
         """Whether a pilot of so many rows is large enough, and leaves enough."""
         floor, others = self.bagging.min_size, ~vector(self.prepared.sample, "pilot")
         return rows >= max(floor, _LEAST_ROWS) and self.prepared.count - rows >= 2 * floor and bool(others.any())
-
-    def draw(self, tally: Sums) -> Sums:
-        """The record. Every call spends the privacy again."""
-        operator = self.tally.operator
-        total = operator.release(tally["total"]) + operator.offset * tally["sums"]
-        return {**{name: tally[name] for name in _LABEL_FREE}, "operator": total}
 
     def require_same_rows(self, tally: Sums, record: Sums) -> None:
         for name in _LABEL_FREE:

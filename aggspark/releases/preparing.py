@@ -69,7 +69,7 @@ class Preparer:
             pilot.require_same_rows(tally, record)
             return rest(record)
         if pilot.is_worthwhile(int(tally.get("rows", 0))):
-            return FirstStage(lambda: pilot.draw(tally) | {"secret": np.asarray(secret)}, rest)
+            return FirstStage(lambda: pilot.tally.draw(tally) | {"secret": np.asarray(secret)}, rest)
         return None
 
     def _described(self, prepared: PreparedRows, draw: Draw, **facts: Any) -> Draw:

@@ -10,6 +10,7 @@
 A rerun takes up the steps wherever they stopped.
 """
 
+import json
 import logging
 import warnings
 from collections.abc import Callable
@@ -22,10 +23,12 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
 from aggspark.core.sums import Sums, needs_second_stage, stored_sums, sum_over
+from aggspark.features.matrix import Floats
 from aggspark.privacy.ledger import History
 from aggspark.privacy.mechanisms import secret_token
+from aggspark.privacy.terms import Privacy
 from aggspark.releases.draws import Draw, FirstStage
 from aggspark.releases.manifest import Description, Manifest, Settings, privacy_statement
 from aggspark.releases.release import Release, contents_of
@@ -58,7 +61,7 @@ def publish_once(store: StoreTables, name: str, settings: Settings, prepare: Pre
             pilot, draw = history.find("pilot", name), None
             if not history.find("settle", name):
                 draw = prepare(_record(store, name, pilot.draw) if pilot and pilot.draw else None)
-            history = _claimed(store, name, digest, settings, history)
+            history = _claimed(store, name, digest, settings.privacy, history)
             if isinstance(draw, FirstStage):
                 draw = _after_pilot(store, name, history, draw, prepare)
             release = _publish(store, name, settings, history, draw)
@@ -75,20 +78,38 @@ def publish_once(store: StoreTables, name: str, settings: Settings, prepare: Pre
     return release
 
 
+def answer_once(
+    store: StoreTables, name: str, digest: str, privacy: Privacy, prepare: Callable[[], Callable[[], Floats]]
+) -> Floats:
+    """The same steps for a few noisy numbers, which the ledger itself holds. `prepare` gives the way to draw them."""
+    store.require_work_area()
+    key, history = release_key(name), store.history()
+    history.assuming(store.pending_budget).to_claim(name, digest, privacy)
+    result = getattr(history.find("result", name), "draw", None)
+    if not result:
+        if not (token := getattr(history.find("settle", name), "draw", None)):
+            draw, token = prepare(), secret_token()
+            history = _claimed(store, name, digest, privacy, history)
+            store.work.write(key, token, _frame(store.spark, [sums_row({"answer": draw()})]))
+            token = store.ledger.settle(history, name, token)
+        answer = json.dumps(_record(store, name, token)["answer"].tolist())
+        result = store.ledger.settle(store.history(), name, answer, "result")
+    store.work.clear(key)
+    return np.array(json.loads(result))
+
+
 def _stored(store: StoreTables, name: str, settings: Settings) -> Release | None:
     release = store.find(name, reused=True)
     if release and contents_of(release).manifest.digest() != settings.digest():
-        raise AggsparkError(
-            f'The name "{name}" is taken by a release with other settings. Choose a new name.'
-        ) from None
+        raise BadSettings(f'The name "{name}" is taken by a release with other settings. Choose a new name.') from None
     return release
 
 
-def _claimed(store: StoreTables, name: str, digest: str, settings: Settings, history: History) -> History:
+def _claimed(store: StoreTables, name: str, digest: str, privacy: Privacy | None, history: History) -> History:
     store.create()
     if store.pending_budget:
         history = store.ledger.set_budget(history, store.pending_budget)
-    return store.ledger.claim(history, name, digest, settings.privacy)
+    return store.ledger.claim(history, name, digest, privacy)
 
 
 def _after_pilot(store: StoreTables, name: str, history: History, stage: FirstStage, prepare: Prepare) -> Draw:
@@ -144,7 +165,7 @@ def _publish(store: StoreTables, name: str, settings: Settings, history: History
         raise _gone(name)
     log.info("Writing the release")
     description = Description.model_validate_json(sums.pop("description").tobytes())
-    return store.copy(blobs, manifest_of(name, settings, description, sums), sums)
+    return Release(store.copy(blobs, manifest_of(name, settings, description, sums), sums), resumed=settled != token)
 
 
 def _described(draw: Draw) -> DataFrame:

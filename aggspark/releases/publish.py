@@ -5,21 +5,24 @@ from typing import get_args
 
 from pyspark.sql import DataFrame
 
+from aggspark.bagging.keys import check_id
 from aggspark.bagging.label import LabelBags
 from aggspark.bagging.prepared import Preparation
 from aggspark.bagging.random import RandomBags
 from aggspark.bagging.strategy import Bagging
-from aggspark.core.errors import AggsparkError, AggsparkWarning
+from aggspark.core.errors import AggsparkError, AggsparkWarning, checking_settings
 from aggspark.core.frames import require_frame
-from aggspark.features.columns import FeatureList, Label
-from aggspark.features.selection import choose_features, refuse_label_among
+from aggspark.features.columns import FeatureList, Features, Label
+from aggspark.features.selection import choose_features, refuse_label_among, with_exposure
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.manifest import Aggregate, Members, Settings, check_choice, check_members
 from aggspark.releases.pilot import Steerable
 from aggspark.releases.preparing import Preparer
 from aggspark.releases.protocol import publish_once
+from aggspark.releases.relabelling import Relabeller
 from aggspark.releases.release import Release, contents_of
+from aggspark.releases.same_bags import SameBags, owner_of, settings_on
 from aggspark.releases.store import Store, tables_of
 
 
@@ -31,7 +34,7 @@ def publish(
     label: Label | str,
     privacy: Privacy | None,
     features: FeatureList = None,
-    bagging: Bagging | None = None,
+    bagging: Bagging | SameBags | None = None,
     id: str | None = None,
     aggregate: Aggregate = "mean",
     members: Members = "features",
@@ -42,15 +45,21 @@ def publish(
     id and the privacy unit. `aggregate` is a bag's `"mean"` label or one secret `"sample"` from it, or, without
     bagging, the table's `"mean_operator"` or `"rados"`, or each row's `"randomized_response"`. `members` publishes the
     rows' `"features"`, only their `"ids"`, or `"none"`. The same name and settings again return the stored release.
+    With `SameBags`, the features, the id and the members are those of its release.
     """
     require_frame(df, "The input")
     label = Label.of(label)
     _check_choices(label, privacy, bagging, id, aggregate, members)
     unit = privacy.unit if privacy else None
-    chosen, guessed = choose_features(df, features, [label.column, id, unit])
+    refuse_label_among(label, [id, unit], "the id or the privacy unit")
+    if isinstance(bagging, SameBags):
+        tables, named = tables_of(store), choose_features(df, features, [])[0] if _names_columns(features) else None
+        owner = owner_of(bagging, tables)
+        settings = settings_on(owner.manifest, label, privacy, id, named)
+        return publish_once(tables, name, settings, Relabeller(df, settings, owner, tables))
+    chosen, guessed = choose_features(df, features, [*label.secrets(), label.click_time, label.exposure, id, unit])
     refuse_label_among(label, chosen.columns(), "among the features")
     refuse_label_among(label, bagging.columns() if bagging else [], "what the bags are grouped or sorted by")
-    refuse_label_among(label, [id, unit], "the id or the privacy unit")
     settings = Settings(
         label=label,
         features=chosen,
@@ -63,7 +72,7 @@ def publish(
     if bagging and (leak := bagging.leak(privacy is not None, members != "none")):
         warnings.warn(leak, AggsparkWarning, stacklevel=2)
     preparation = Preparation(
-        chosen,
+        with_exposure(chosen, label),
         guessed,
         bagging or RandomBags(min_size=1),
         id,
@@ -78,17 +87,22 @@ def publish(
     return release
 
 
+def _names_columns(features: FeatureList) -> bool:
+    return bool(features.columns() if isinstance(features, Features) else features)
+
+
+@checking_settings()
 def _check_choices(
     label: Label, privacy: object, bagging: object, id: str | None, aggregate: str, members: str
 ) -> None:
     check_choice("aggregate", aggregate, get_args(Aggregate))
-    check_members(members, id)
-    if aggregate in ("mean", "sample"):
-        Bagging.require(bagging)
-    elif bagging is not None:
-        raise AggsparkError(f'aggregate="{aggregate}" makes no bags. Leave out the bagging.')
-    if aggregate == "sample" and isinstance(bagging, Steerable):
-        raise AggsparkError('Guided bags are sized for their totals. Use aggregate="mean", or another bagging.')
+    if isinstance(bagging, SameBags):
+        check_id(id)
+        if aggregate != "mean":
+            raise AggsparkError('SameBags publishes the mean of each bag. Use aggregate="mean".')
+    else:
+        check_members(members, id)
+        _check_bagging(bagging, aggregate)
     if privacy is not None and not isinstance(privacy, Privacy):
         raise AggsparkError(f"privacy must be Privacy(epsilon=…), or None for no formal privacy, not {privacy!r:.60}.")
     if aggregate == "randomized_response" and (not privacy or privacy.mechanism != "laplace"):
@@ -103,3 +117,12 @@ def _check_choices(
         )
     if aggregate == "rados" and label.bounds not in (None, (0, 1)):
         raise AggsparkError("Rados need a label of 0 or 1. Give it bounds (0, 1), or use Label(positive=…).")
+
+
+def _check_bagging(bagging: object, aggregate: str) -> None:
+    if aggregate in ("mean", "sample"):
+        Bagging.require(bagging)
+    elif bagging is not None:
+        raise AggsparkError(f'aggregate="{aggregate}" makes no bags. Leave out the bagging.')
+    if aggregate == "sample" and isinstance(bagging, Steerable):
+        raise AggsparkError('Guided bags are sized for their totals. Use aggregate="mean", or another bagging.')

@@ -19,8 +19,8 @@ from aggspark.releases.diagnostics import diagnose
 class Release:
     """Bags with aggregate labels, and no row's label. Get one from `publish`, `import_aggregates` or a `Store`."""
 
-    def __init__(self, contents: Contents, reused: bool = False) -> None:
-        self._contents = contents
+    def __init__(self, contents: Contents, reused: bool = False, resumed: bool = False) -> None:
+        self._contents, self._resumed = contents, resumed
         self.reused = reused
         """True when `publish` found this release already stored, and so drew nothing."""
 
@@ -84,3 +84,8 @@ class Release:
 def contents_of(release: Release) -> Contents:
     """The package's own view of a release. It is no attribute, because every public name is a promise."""
     return release._contents  # noqa: SLF001
+
+
+def is_from_this_input(release: Release) -> bool:
+    """False if an earlier run drew it, whether that run finished or not."""
+    return not (release.reused or release._resumed)  # noqa: SLF001

@@ -4,7 +4,7 @@ import os
 
 from pyspark.sql import DataFrame, SparkSession
 
-from aggspark.core.errors import AggsparkError, suggestion
+from aggspark.core.errors import AggsparkError, NoData, suggestion
 from aggspark.privacy.terms import Budget
 from aggspark.releases.release import Release
 from aggspark.releases.store_tables import StoreTables
@@ -43,14 +43,12 @@ class Store:
         release = self._tables.find(name)
         if release is None:
             hint = suggestion(name, self.releases())
-            raise AggsparkError(f'There is no release "{name}" in {self._tables.address}. {hint}')
+            raise NoData(f'There is no release "{name}" in {self._tables.address}. {hint}')
         return release
 
     def releases(self) -> list[str]:
         """The names of the complete releases, oldest first."""
-        manifests = self._tables.table("manifest").read()
-        rows = [] if manifests is None else manifests.select("created_at", "name").collect()
-        return [name for _, name in sorted(rows)]
+        return [each.name for each in self._tables.listing()]
 
     def ledger(self) -> DataFrame:
         """One row for each charge to a budget: `scope, name, epsilon, delta, recorded_at`."""

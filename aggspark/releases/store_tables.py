@@ -2,11 +2,15 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from aggspark.core.arrow import unpack_column
@@ -16,10 +20,12 @@ from aggspark.core.stored import check_format
 from aggspark.core.sums import Sums, dump_sums, load_sums
 from aggspark.core.tables import Table
 from aggspark.core.workers import map_batches
+from aggspark.features.columns import Label
 from aggspark.privacy.ledger import History, Ledger
 from aggspark.privacy.terms import Budget
 from aggspark.releases.contents import BAGS_SCHEMA, MEMBERS_SCHEMA, Contents
 from aggspark.releases.manifest import FORMAT_VERSION, Manifest
+from aggspark.releases.origins import Origin
 from aggspark.releases.release import Release
 from aggspark.releases.work import WorkArea, WorkFolder, WorkSchema, create_schema
 
@@ -32,6 +38,14 @@ _MARKS = {
     "bags": ("release", "bag_id"),
     "members": ("release", "bag_id"),
 }
+
+
+class Listed(NamedTuple):
+    name: str
+    owner: str
+    """The release whose bags it has, which may be itself."""
+    label: Label | None
+    """None if this version cannot read it. Opening the release says why."""
 
 
 class StoreTables:
@@ -87,34 +101,51 @@ class StoreTables:
         if self.in_catalog:
             create_schema(self.spark, self.address)
 
+    def listing(self) -> list[Listed]:
+        """Every complete release, oldest first."""
+        if (manifests := self.table("manifest").read()) is None:
+            return []
+        fields = (F.get_json_object("manifest", f"$.{name}") for name in ("same_bags", "label"))
+        rows = sorted(manifests.select("created_at", "name", *fields).collect(), key=itemgetter(0, 1))
+        return [Listed(name, owner or name, _label(label)) for _, name, owner, label in rows]
+
     def find(self, name: str, reused: bool = False) -> Release | None:
-        key = release_key(name)
-        manifests = self.table("manifest").read()
-        rows = [] if manifests is None else manifests.where(F.col("release") == key).collect()
-        if not rows:
-            return None
-        check_format(f'The manifest of release "{name}"', rows[0].format_version, FORMAT_VERSION)
-        facts = Manifest.parse(name, rows[0].manifest)
+        return self.find_all([name], reused).get(name)
+
+    def find_all(self, names: Sequence[str], reused: bool = False) -> dict[str, Release]:
+        """Those that there are, in one read."""
+        keys, manifests = {release_key(name): name for name in names}, self.table("manifest").read()
+        rows = [] if manifests is None or not keys else manifests.where(F.col("release").isin(*keys)).collect()
+        return {keys[row.release]: Release(self._opened(keys[row.release], row), reused) for row in rows}
+
+    def _opened(self, name: str, row: Row) -> Contents:
+        check_format(f'The manifest of release "{name}"', row.format_version, FORMAT_VERSION)
+        facts = Manifest.parse(name, row.manifest)
         try:
-            return self._release(facts, load_sums(rows[0].sums), reused)
+            return self._contents(facts, load_sums(row.sums))
         except (ValueError, EOFError, BadZipFile):
             raise AggsparkError(f'The manifest of release "{name}" is damaged. Restore it from a backup.') from None
 
-    def _release(self, facts: Manifest, sums: Sums, reused: bool = False) -> Release:
+    def _contents(self, facts: Manifest, sums: Sums) -> Contents:
+        origin = Origin(
+            self.address, self._whole, release_key(facts.same_bags or facts.name), (release_key(facts.name),)
+        )
+
         def table(name: str) -> DataFrame:
-            if name == "bags" and not facts.bags:
-                return self.spark.createDataFrame([], BAGS_SCHEMA)
-            df = self.table(name).read()
-            if df is None:
-                raise AggsparkError(f"The store {self.address} is damaged: its {name} table is gone. Restore it.")
-            return df.where(F.col("release") == release_key(facts.name)).drop("release")
+            empty = name == "bags" and not facts.bags
+            return self.spark.createDataFrame([], BAGS_SCHEMA) if empty else origin.table(name)
 
-        return Release(Contents(facts, sums, table), reused)
+        return Contents(facts, sums, table, origin)
 
-    def copy(self, draw: DataFrame, facts: Manifest, sums: Sums) -> Release:
+    def _whole(self, name: str) -> DataFrame:
+        if (df := self.table(name).read()) is None:
+            raise AggsparkError(f"The store {self.address} is damaged: its {name} table is gone. Restore it.")
+        return df
+
+    def copy(self, draw: DataFrame, facts: Manifest, sums: Sums) -> Contents:
         """Publish the settled draw. Every step can be repeated, and the manifest row, which readers go by, is last."""
         key = release_key(facts.name)
-        for name, present in (("bags", facts.bags > 0), ("members", facts.members != "none")):
+        for name, present in (("bags", facts.bags > 0), ("members", facts.members != "none" and not facts.same_bags)):
             if present:
                 rows = unpacked(draw, name).withColumn("release", F.lit(key))
                 self.table(name).append_once(rows, key, partition="release")
@@ -128,7 +159,13 @@ class StoreTables:
         }
         frame = self.spark.createDataFrame(pa.Table.from_pylist([row]), _MANIFEST_SCHEMA)
         self.table("manifest").append_once(frame, key)
-        return self._release(facts, sums)
+        return self._contents(facts, sums)
+
+
+def _label(text: str | None) -> Label | None:
+    with suppress(ValueError, AggsparkError):
+        return Label.model_validate_json(text or "")
+    return None
 
 
 def unpacked(draw: DataFrame, name: str) -> DataFrame:

@@ -1,7 +1,8 @@
 """What one shard adds to a draw: bags, members and label-free sums, as blobs. Plain NumPy and Arrow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -79,30 +80,38 @@ class Writer:
     def bag_blobs(self, bags: BagFeatures, labels: Floats, noise: Floats) -> Iterator[pa.RecordBatch]:
         """The bags, with their released labels, and the sums over bags."""
         encoding, sizes = self.encoding, bags.sizes
-        step = max(1, BLOB_BYTES // (32 + 8 * encoding.width * encoding.has_centroids))
-        for start in range(0, len(sizes), step):
-            part = slice(start, start + step)
-            columns = {"bag_id": bags.ids, "size": sizes, "label": labels, "noise_variance": noise}
-            table = pa.table({name: values[part] for name, values in columns.items()})
-            yield draw_row("bags", pack(table.append_column("centroid", self._centroids(bags, part))))
+        width = encoding.width * encoding.has_centroids
+        yield from label_blobs(bags.ids, sizes, labels, noise, partial(self._centroids, bags) if width else None, width)
         squares = (bags.numeric**2).sum(axis=1) + bags.indicators.power(2).sum(axis=1)
-        sums = {
-            "bags": len(sizes),
-            "between_squares": sizes.sum() + squares @ (1 / sizes),
-            "label_total": sizes @ labels,
-        }
-        for name, values in (("size", sizes), ("label", labels), ("noise", noise)):
-            sums |= {f"min_{name}": values.min(), f"max_{name}": values.max()}
-        sums["total_noise"] = sizes**2.0 @ noise
-        sums["max_size_without_pilot"] = sizes.max(initial=0, where=bags.ids != PILOT_BAG)
-        yield sums_row({name: np.asarray(value) for name, value in sums.items()})
+        yield sums_row({"between_squares": np.asarray(sizes.sum() + squares @ (1 / sizes))})
 
     def _centroids(self, bags: BagFeatures, part: slice) -> pa.Array:
         sizes = bags.sizes[part, None]
-        if not self.encoding.has_centroids:
-            return pa.nulls(len(sizes), pa.list_(pa.float64()))
         centre, scale = self.encoding.scaling()
         return to_lists(np.hstack([bags.numeric[part], bags.indicators[part].toarray()]) / sizes * scale + centre)
+
+
+def label_blobs(
+    ids: Ints,
+    sizes: Ints,
+    labels: Floats,
+    noise: Floats,
+    centroids: Callable[[slice], pa.Array] | None = None,
+    width: int = 0,
+) -> Iterator[pa.RecordBatch]:
+    """Rows of the table `bags`, with any centroids of this `width`, and the sums over their labels."""
+    step = max(1, BLOB_BYTES // (32 + 8 * width))
+    for start in range(0, len(sizes), step):
+        part = slice(start, start + step)
+        columns = {"bag_id": ids, "size": sizes, "label": labels, "noise_variance": noise}
+        table = pa.table({name: values[part] for name, values in columns.items()})
+        centres = centroids(part) if centroids else pa.nulls(len(table), pa.list_(pa.float64()))
+        yield draw_row("bags", pack(table.append_column("centroid", centres)))
+    sums = {"bags": len(sizes), "label_total": sizes @ labels, "total_noise": sizes**2.0 @ noise}
+    for name, values in (("size", sizes), ("label", labels), ("noise", noise)):
+        sums |= {f"min_{name}": values.min(), f"max_{name}": values.max()}
+    sums["max_size_without_pilot"] = sizes.max(initial=0, where=ids != PILOT_BAG)
+    yield sums_row({name: np.asarray(value) for name, value in sums.items()})
 
 
 def in_bag_order(rows: pa.Table, bag_ids: Ints) -> tuple[pa.Table, Ints, Ints]:

@@ -8,7 +8,7 @@ import pytest
 import aggspark as ag
 from aggspark.features.encoding import Encoding, NumericTerm
 from aggspark.features.translation import Translation, shortcoming
-from aggspark.fitting.data.combining import common_encoding
+from aggspark.fitting.data.combining import common_encoding, require_agreement
 from aggspark.models.linear import Linear
 from aggspark.releases.manifest import Manifest
 
@@ -40,7 +40,7 @@ def test_a_column_that_came_standardised_is_not_taken_for_a_constant():
 
 def test_days_do_not_combine_with_seconds():
     with pytest.raises(ag.AggsparkError, match=r"in days.*in seconds"):
-        common_encoding([manifest(dtype="date"), manifest(dtype="timestamp")])
+        require_agreement([manifest(dtype="date"), manifest(dtype="timestamp")])
 
 
 def test_a_day_with_an_empty_column_moves_neither_its_scale_nor_its_type():

@@ -4,7 +4,7 @@ import pytest
 
 import aggspark as ag
 from aggspark.app.inputs import open_input
-from aggspark.app.job import Input
+from aggspark.app.sections import Input
 
 CLEAN = 'x,name,zip,y\n1.5,"Ann ""A"", Jr",01234,1\n-2,Zoë,99999,0\n,Bo,00001,1\n'
 ROWS = [(1.5, 'Ann "A", Jr', "01234", 1), (-2.0, "Zoë", "99999", 0), (None, "Bo", "00001", 1)]

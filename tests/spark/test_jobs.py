@@ -1,3 +1,4 @@
+import json
 import tomllib
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import aggspark as ag
 from aggspark.app.cli import main
 from aggspark.app.demo import generate_clicks
 from aggspark.app.inputs import open_input
-from aggspark.app.job import Input
+from aggspark.app.sections import Input
 from tests.support import contents, curved_table, data_file
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -57,7 +58,8 @@ def test_wine_runs_as_published_and_a_rerun_says_so(run):
     code, out, _ = run("run", CONF / "wine.toml", input__path=path)
     assert code == 0 and "4,898" in out and "489 kmeans bags" in out
     assert "volatile acidity" in ag.Model.load("out/wine-model").coefficients
-    assert "already published" in run("publish", CONF / "wine.toml", input__path=path)[1]
+    again = run("publish", CONF / "wine.toml", input__path=path)[1]
+    assert "already published" in again and "not read" in again and path.name not in again
     assert "k-means bags" in run("plan", CONF / "wine.toml", input__path=path)[1]
 
 
@@ -130,3 +132,20 @@ def test_a_job_fits_trees_writes_onnx_and_keeps_them_from_a_constant(run, monkey
     code, _, err = run("run", CONF / "wine.toml", release__name="idle", **trees)
     assert code == 1 and "no signal" in err and "is kept" in err
     assert (contents("out/wine-model"), Path("out/m.onnx").read_bytes()) == before
+
+
+def test_json_is_one_object_whatever_happens(run, capsys):
+    pd.DataFrame({"x": [1.5, 2], "won": [True, False]}).to_parquet("in.parquet")
+    assert json.loads(run("init", "in.parquet", "--json")[1])["job"] == "job.toml"
+    for words, kind in [
+        (["run", "job.toml"], "no_data"),
+        (["run", "absent.toml"], "bad_settings"),
+        (["fit", "job.toml", "--set=model.power=1.5"], "bad_settings"),
+        (["publish", "job.toml", "--set=label.column=lost"], "bad_input"),
+    ]:
+        code, out, err = run(*words, "--json")
+        result = json.loads(out)
+        assert (code, result["ok"], result["error"]["kind"]) == (1, False, kind) and result["error"]["message"] in err
+    with pytest.raises(SystemExit, match="2"):
+        run("run", "--json")
+    assert json.loads(capsys.readouterr().out)["error"]["kind"] == "bad_settings"

@@ -31,7 +31,7 @@ class Block:
 
     def predictor(self, theta: Floats) -> Floats:
         """η for each row. θ[0] is the intercept."""
-        return theta[0] + self.matrix.dot(theta[1:])
+        return self.matrix.with_offsets(theta[0] + self.matrix.dot(theta[1:]))
 
     def row_sums(self, weights: Floats) -> Floats:
         """Zᵀ `weights`, where Z is a column of ones followed by the matrix."""

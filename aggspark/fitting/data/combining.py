@@ -14,8 +14,11 @@ from aggspark.releases.manifest import Manifest
 
 
 def combined(releases: Sequence[Contents], rows: DataFrame | None, decay: float) -> TrainingData:
-    """Releases from oldest to newest. Each step of age multiplies a release's weight by `decay`."""
+    """Releases that agree, from oldest to newest. Each step of age multiplies a release's weight by `decay`."""
     encoding = common_encoding([release.manifest for release in releases])
+    latest = releases[-1].manifest
+    if column := latest.label.exposure:
+        encoding = encoding.with_exposure(column, is_feature=column.lower() in map(str.lower, latest.features.numeric))
     weighted = [
         (part, decay**age)
         for age, release in zip(reversed(range(len(releases))), releases, strict=True)
@@ -30,10 +33,13 @@ def combined(releases: Sequence[Contents], rows: DataFrame | None, decay: float)
 
 def common_encoding(manifests: list[Manifest]) -> Encoding:
     """The last release's terms, with every release's categories, scaled over all their rows."""
+    return pooled([manifest.encoding for manifest in manifests], [manifest.rows for manifest in manifests])
+
+
+def require_agreement(manifests: list[Manifest]) -> None:
     for pair in combinations(manifests, 2):
         if difference := disagreement(*pair):
             raise AggsparkError(f"{difference} Fit only releases that agree in this.")
-    return pooled([manifest.encoding for manifest in manifests], [manifest.rows for manifest in manifests])
 
 
 def disagreement(first: Manifest, second: Manifest) -> str | None:
@@ -42,6 +48,7 @@ def disagreement(first: Manifest, second: Manifest) -> str | None:
     def facts(manifest: Manifest) -> dict[str, object]:
         return {
             "labels": manifest.label.meaning(),
+            "exposures": (manifest.label.exposure or "none").lower(),
             "kinds": "rados" if manifest.aggregate == "rados" else "totals",
             **{f"{kind} features": names for kind, names in term_names(manifest.encoding).items()},
             "hash sizes": manifest.encoding.hash_size,

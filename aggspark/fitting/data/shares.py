@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from aggspark.features.matrix import Floats, Ints, Matrix
 from aggspark.fitting.data.reading import BlockReader
 from aggspark.fitting.data.training import TrainingData
 from aggspark.fitting.objective.bags import Bags, scrambled
+from aggspark.releases import stacks
 from aggspark.releases.batches import bags_of_members, spread_bags
 from aggspark.releases.contents import LABEL_COLUMNS
 
@@ -98,25 +99,22 @@ class Dealer:
 
 def whole_share(data: TrainingData, compact: Compact) -> Share:
     """All the rows, on the driver."""
-    bags = [release.collect_bags() for release in data.releases]
+    bags = stacks.collect_bags(data.releases)
     dealer = Dealer(data.readers, compact, [table.slice(0, 0) for table in bags])
-    members = {place: [dealer.compacted(place, data.collect(place))] for place in range(len(bags))}
+    members = {place: [dealer.compacted(place, table)] for place, table in enumerate(data.collect())}
     return dealer.share(members, {place: [table] for place, table in enumerate(bags)})
 
 
 def deal(data: TrainingData, compact: Compact, workers: int) -> tuple[DataFrame, Dealer]:
     """A DataFrame with one partition for each worker. Rows are made compact before they are shuffled."""
     limit = data.row_count // (_BAGS_PER_WORKER * workers) if workers > 1 else data.row_count
-    labels = [release.bags.select(*LABEL_COLUMNS) for release in data.releases]
-    large = [
-        _labels(bags.where(F.col("size") > limit).toArrow() if manifest.largest_bag > limit else None)
-        for bags, manifest in zip(labels, data.manifests, strict=True)
-    ]
-    dealer, addresses, frames = Dealer(data.readers, compact, large), _addresses(labels[0], workers), []
-    for place, (release, bags) in enumerate(zip(data.releases, labels, strict=True)):
-        send = partial(_send, dealer, place, addresses)
-        frames += [map_batches(df, send, _PARTS_SCHEMA) for df in (release.members(data.rows), bags)]
-    return reduce(lambda one, other: one.union(other), frames).repartition(workers, "address"), dealer
+    bags, members = stacks.stacked_bags(data.releases), stacks.stacked_members(data.releases, data.rows)
+    found = dict(stacks.by_place(bags.where(F.col("size") > limit).toArrow())) if data.largest_bag > limit else {}
+    dealer = Dealer(data.readers, compact, [_labels(found.get(reader.place)) for reader in data.readers])
+    addresses = _addresses(bags, workers)
+    send = partial(stacks.each_with_its_own, [partial(_send, dealer, each.place, addresses) for each in data.readers])
+    parts = map_batches(members, send, _PARTS_SCHEMA).union(map_batches(bags, send, _PARTS_SCHEMA))
+    return parts.repartition(workers, "address"), dealer
 
 
 def _addresses(any_frame: DataFrame, workers: int) -> list[int]:

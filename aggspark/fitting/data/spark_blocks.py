@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -19,7 +19,8 @@ from aggspark.features.matrix import Ints
 from aggspark.fitting.data.blocks import Block, Blocks
 from aggspark.fitting.data.reading import BlockReader
 from aggspark.releases.batches import spread_bags
-from aggspark.releases.contents import LABEL_COLUMNS, Contents
+from aggspark.releases.contents import Contents
+from aggspark.releases.stacks import by_place, each_with_its_own, stacked_bags, stacked_members
 
 PARTITION_VALUES = 12_000_000
 PACKED_SCHEMA = "block binary"
@@ -76,27 +77,34 @@ def open_blocks(frames: list[BlockFrame], result_bytes: int, once: bool = False)
             yield SparkBlocks([BlockFrame(packed, _unpack_blocks, values)], result_bytes)
 
 
-def member_frames(release: Contents, members: DataFrame, reader: BlockReader) -> list[BlockFrame]:
+def member_frames(releases: list[Contents], readers: list[BlockReader], rows: DataFrame | None) -> list[BlockFrame]:
     """Small bags are brought together with their labels by one shuffle. Large ones are read where they lie."""
-    bags, rows, frames = release.bags.select(*LABEL_COLUMNS), release.manifest.rows, []
-    if release.manifest.largest_bag > reader.split_rows:
-        is_large = F.col("size") > reader.split_rows
-        large, ids = bags.where(is_large).toArrow(), F.broadcast(bags.where(is_large).select("bag_id"))
-        large_rows = int(vector(large, "size").sum())
-        frame = members.join(ids, "bag_id", "left_semi")
-        frames.append(BlockFrame(frame, lambda batches: reader.pieces(batches, large), large_rows * reader.row_values))
-        if len(large) == release.manifest.bags:
+    bags, members, frames = stacked_bags(releases), stacked_members(releases, rows), []
+    count, most = sum(release.manifest.rows for release in releases), readers[0]
+    if any(release.manifest.largest_bag > most.split_rows for release in releases):
+        is_large = F.col("size") > most.split_rows
+        large, ids = bags.where(is_large).toArrow(), F.broadcast(bags.where(is_large).select("bag_id", "place"))
+        pieces = [
+            partial(reader.pieces, bags=large.filter(vector(large, "place") == reader.place)) for reader in readers
+        ]
+        large_rows, keys = int(vector(large, "size").sum()), ["bag_id", "place"]
+        frame = members.join(ids, keys, "left_semi")
+        frames.append(BlockFrame(frame, partial(each_with_its_own, pieces), large_rows * most.row_values))
+        if large_rows == count:
             return frames
-        bags, members, rows = bags.where(~is_large), members.join(ids, "bag_id", "left_anti"), rows - large_rows
+        bags, members, count = bags.where(~is_large), members.join(ids, keys, "left_anti"), count - large_rows
 
-    both, shards = members.unionByName(bags, allowMissingColumns=True), max(4, -(-rows // reader.shard_rows))
+    both, shards = members.unionByName(bags, allowMissingColumns=True), max(4, -(-count // most.shard_rows))
 
     def route(table: pa.Table) -> Ints:
         return spread_bags(vector(table, "bag_id"), shards)
 
+    def work(shard: int, table: pa.Table) -> Iterator[pa.RecordBatch]:
+        return pack_blocks(block for place, own in by_place(table) for block in readers[place].whole_bags(own))
+
     keyed = both.withColumns({"key": F.col("bag_id"), "tie": F.lit(0)})
-    packed = over_shards(keyed, route, shards, lambda _, table: pack_blocks(reader.whole_bags(table)), PACKED_SCHEMA)
-    return [*frames, BlockFrame(packed, _unpack_blocks, max(rows, 1) * reader.row_values)]
+    packed = over_shards(keyed, route, shards, work, PACKED_SCHEMA)
+    return [*frames, BlockFrame(packed, _unpack_blocks, max(count, 1) * most.row_values)]
 
 
 def partition_count(values: int) -> int:

@@ -16,8 +16,9 @@ from aggspark.features.matrix import Floats, Matrix
 from aggspark.features.translation import Translation, bins_for
 from aggspark.fitting.data.blocks import Block, Blocks, LocalBlocks
 from aggspark.fitting.data.reading import BlockReader
-from aggspark.fitting.data.spark_blocks import BlockFrame, member_frames, open_blocks
+from aggspark.fitting.data.spark_blocks import BlockFrame, Reader, member_frames, open_blocks
 from aggspark.fitting.objective.losses import OVERDISPERSION
+from aggspark.releases import stacks
 from aggspark.releases.contents import Contents
 from aggspark.releases.manifest import fitted_as
 
@@ -45,7 +46,7 @@ class TrainingData:
             BlockReader(place, Translation(facts.encoding, encoding), weight, sampled=facts.aggregate == "sample")
             for place, (facts, (_, weight)) in enumerate(zip(self.manifests, weighted, strict=True))
         ]
-        self._collected: dict[int, pa.Table] = {}
+        self.collected: list[pa.Table] = []
         self.pass_bytes = 8 * (self.encoding.width + 1)
         """About the size of the sums that one partition returns from a pass. A learner with larger ones says so."""
 
@@ -62,7 +63,9 @@ class TrainingData:
 
     def encoded_as(self, encoding: Encoding) -> "TrainingData":
         weighted = [(release, reader.weight) for release, reader in self]
-        return TrainingData(weighted, encoding, self.rows, self.totals and self.totals.encoded_as(encoding))
+        data = TrainingData(weighted, encoding, self.rows, self.totals and self.totals.encoded_as(encoding))
+        data.collected = self.collected
+        return data
 
     @property
     def aggregates(self) -> set[str]:
@@ -126,7 +129,7 @@ class TrainingData:
     @property
     def has_laplace_counts(self) -> bool:
         """Whether each bag's total is a count of its rows, plus Laplace noise."""
-        return all(
+        return not any(release.is_derived for release in self.releases) and all(
             facts.privacy
             and (facts.privacy.mechanism, facts.aggregate, facts.label.bounds) == ("laplace", "mean", (0, 1))
             for facts in self.manifests
@@ -159,31 +162,37 @@ class TrainingData:
         return float(weights @ labels / (weights @ rows))
 
     @property
+    def mean_exposure(self) -> float:
+        """From each release's sample. It is 1 without an exposure."""
+        if not (column := self.encoding.exposure):
+            return 1.0
+        means = [facts.encoding.centre[facts.encoding.place_of(column)] for facts in self.manifests]
+        return float(np.average(means, weights=[reader.weight * release.manifest.rows for release, reader in self]))
+
+    @property
     def mean_noise(self) -> float:
         """The variance that noise adds to `mean_label`."""
         rows = sum(reader.weight * release.label_total()[1] for release, reader in self)
         return sum(reader.weight**2 * release.total_noise() for release, reader in self) / rows**2
 
-    def collect(self, place: int) -> pa.Table:
-        """One release's members, on the driver."""
-        if place not in self._collected:
-            self._collected[place] = self.releases[place].collect_members(self.rows)
-        return self._collected[place]
+    def collect(self) -> list[pa.Table]:
+        """Each release's members, on the driver."""
+        if not self.collected:
+            self.collected += stacks.collect_members(self.releases, self.rows)
+        return self.collected
 
-    def samples(self, count: int) -> Iterator[Matrix]:
+    def samples(self, count: int) -> list[Matrix]:
         """Up to about `count` members in the input's units, from each release in proportion to its rows."""
         share = min(count, _SAMPLE_VALUES // self.encoding.values_per_row) / self.row_count
-        for release, reader in self:
-            wanted = int(share * release.manifest.rows) + 16
-            whole = wanted >= release.manifest.rows
-            yield reader.translation.rows(
-                self.collect(reader.place) if whole else release.sample_members(wanted, self.rows)
-            )
+        wanted = [int(share * manifest.rows) + 16 for manifest in self.manifests]
+        tables = self.collect() if share >= 1 else stacks.sample_members(self.releases, wanted, self.rows)
+        return [reader.translation.rows(table) for reader, table in zip(self.readers, tables, strict=True)]
 
     def sample(self, count: int) -> Matrix:
-        parts = list(self.samples(count))
+        parts = self.samples(count)
         numeric, slots = np.vstack([part.numeric for part in parts]), np.vstack([part.slots for part in parts])
-        return Matrix(numeric, slots, self.encoding.levels)
+        exposures = [part.exposure for part in parts if part.exposure is not None]
+        return Matrix(numeric, slots, self.encoding.levels, np.concatenate(exposures) if exposures else None)
 
     def centroids(self, once: bool = False, by_size: bool = False) -> AbstractContextManager[Blocks]:
         """One row a bag. With `by_size`, a sampled label counts for all its bag's rows."""
@@ -192,30 +201,31 @@ class TrainingData:
                 f"This method works from centroids, and {self.encoding.width:,} features are too many to have them. "
                 'Use method="bag", which needs a release with members.'
             )
-        each = [(release, replace(reader, sampled=False) if by_size else reader) for release, reader in self]
-        if self.bag_count * self.readers[0].bag_values <= LOCAL_VALUES:
-            return _local(reader.centroid_blocks(_batches(r.collect_bags(centroids=True))) for r, reader in each)
-        frames = [BlockFrame(r.bags, reader.centroid_blocks, r.manifest.bags * reader.bag_values) for r, reader in each]
-        return open_blocks(frames, self.pass_bytes, once)
+        reads = [(replace(reader, sampled=False) if by_size else reader).centroid_blocks for reader in self.readers]
+        if (values := self.bag_count * self.readers[0].bag_values) <= LOCAL_VALUES:
+            return _local(map(_read, reads, stacks.collect_bags(self.releases, centroids=True)))
+        frame = BlockFrame(stacks.stacked_bags(self.releases, True), partial(stacks.each_with_its_own, reads), values)
+        return open_blocks([frame], self.pass_bytes, once)
 
     def members(self) -> AbstractContextManager[Blocks]:
         """Every bag with its rows."""
         if self.fits_on_driver:
-            return _local(reader.member_block(self.collect(reader.place), r.collect_bags()).cut() for r, reader in self)
-        frames = [frame for r, reader in self for frame in member_frames(r, r.members(self.rows), reader)]
-        return open_blocks(frames, self.pass_bytes)
+            each = zip(self.readers, self.collect(), stacks.collect_bags(self.releases), strict=True)
+            return _local(reader.member_block(members, bags).cut() for reader, members, bags in each)
+        return open_blocks(member_frames(self.releases, self.readers, self.rows), self.pass_bytes)
 
     def weighted_rows(self) -> AbstractContextManager[Blocks]:
         """One row a bag, without labels, weighted as in the mean operators."""
-        each = [(r, partial(reader.row_blocks, operator=r.manifest.operator), reader.row_values) for r, reader in self]
+        reads = [partial(reader.row_blocks, operator=release.manifest.operator) for release, reader in self]
         if self.fits_on_driver:
-            return _local(read(_batches(self.collect(place))) for place, (_, read, _) in enumerate(each))
-        frames = [BlockFrame(r.members(self.rows).drop("bag_id"), read, r.manifest.rows * n) for r, read, n in each]
-        return open_blocks(frames, self.pass_bytes)
+            return _local(map(_read, reads, self.collect()))
+        rows, values = stacks.stacked_members(self.releases, self.rows), self.row_count * self.readers[0].row_values
+        frame = BlockFrame(rows.drop("bag_id"), partial(stacks.each_with_its_own, reads), values)
+        return open_blocks([frame], self.pass_bytes)
 
 
-def _batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
-    return iter(table.to_batches())
+def _read(read: Reader, table: pa.Table) -> Iterable[Block]:
+    return read(iter(table.to_batches()))
 
 
 def _local(releases: Iterable[Iterable[Block]]) -> AbstractContextManager[Blocks]:

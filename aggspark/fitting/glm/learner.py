@@ -101,9 +101,9 @@ def curves(data: TrainingData, family: Family) -> Start | None:
 
 def _drawn_in(theta: Floats, sample: Matrix, family: Family) -> Floats:
     """With `_ROOM` of every effect, and the same mean prediction."""
-    effects = sample.dot(theta[1:])
-    mean, reach = family.mean(theta[0] + effects).mean(), np.abs(effects).max() + 1e-6 * (1 + abs(theta[0]))
-    shift = optimize.brentq(lambda by: family.mean(theta[0] + by + _ROOM * effects).mean() - mean, -reach, reach)
+    effects, base = sample.dot(theta[1:]), sample.with_offsets(np.full(len(sample), theta[0]))
+    mean, reach = family.mean(base + effects).mean(), np.abs(effects).max() + 1e-6 * (1 + abs(theta[0]))
+    shift = optimize.brentq(lambda by: family.mean(base + by + _ROOM * effects).mean() - mean, -reach, reach)
     return np.append(theta[0] + shift, _ROOM * theta[1:])
 
 
@@ -163,6 +163,7 @@ def _problem(data: TrainingData, task: Task) -> Problem:
         independent=not data.overlapping,
         wary=data.noisy or (data.own_bags and encoding.width >= data.bag_count),
         laplace_counts=task.family is BINOMIAL and data.has_laplace_counts,
+        mean_exposure=data.mean_exposure,
     )
     if data.totals and not all(manifest.pilot for manifest in data.totals.manifests):
         problem = problem.without_errors("the totals and the bags may be of the same rows")

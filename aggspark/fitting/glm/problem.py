@@ -35,6 +35,7 @@ class Problem:
     laplace_counts: bool = False
     """Whether each bag's total is a count of its rows, plus Laplace noise."""
     leaves_out_fifths: bool = False
+    mean_exposure: float = 1.0
     prior: sparse.csr_array | None = None
     """Newton's method penalises θᵀ `prior` θ in place of ‖θ‖², if it is set."""
 
@@ -67,7 +68,7 @@ class Problem:
         """The model that predicts the mean label for every row, or zeros if there is no intercept."""
         theta = np.zeros(self.width + 1)
         if self.origin is None:
-            theta[0] = self.family.link(self.mean_label)
+            theta[0] = self.family.link(self.mean_label / self.mean_exposure)
         return theta
 
     def basis(self) -> sparse.csr_array:

@@ -7,8 +7,10 @@ With a = 0 it is the usual negative log-likelihood. With a > 0 it is bounded bel
 from abc import ABC, abstractmethod
 
 import numpy as np
+from pydantic import Field
 from scipy import special
 
+from aggspark.core.spec import Spec
 from aggspark.features.matrix import Floats
 
 
@@ -20,6 +22,7 @@ class Family(ABC):
     has_dispersion = False
     """Whether the variance has a factor that must be estimated."""
     lowest, highest = -np.inf, np.inf
+    power: float | None = None
 
     @abstractmethod
     def mean(self, eta: Floats) -> Floats: ...
@@ -123,5 +126,31 @@ class Gamma(_LogLink):
         return np.log(mean**2 + extra) / 2 + label / mean * np.arctan(ratio) / ratio
 
 
-GAUSSIAN, BINOMIAL, POISSON, GAMMA = Gaussian(), Binomial(), Poisson(), Gamma()
-FAMILIES: dict[str, Family] = {family.name: family for family in (GAUSSIAN, BINOMIAL, POISSON, GAMMA)}
+class CompoundPoisson(_LogLink):
+    name, canonical, has_dispersion = "tweedie", False, True
+    power: float
+
+    def __init__(self, power: float) -> None:
+        self.power = power
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean**self.power
+
+    def loss(self, label: Floats, mean: Floats, extra: Floats) -> Floats:
+        # ∫ t / (tᵖ + a) from 0 to μ, and y ∫ 1 / (tᵖ + a) from μ up. Both are hypergeometric.
+        p, ratio = self.power, np.maximum(extra / self.variance(mean), 1e-100)
+        rising = np.where(extra > 0, special.hyp2f1(1, 2 / p, 1 + 2 / p, -1 / ratio) / (2 * ratio), 1 / (2 - p))
+        falling = special.hyp2f1(1, 1 - 1 / p, 2 - 1 / p, -ratio) / (p - 1)
+        return mean ** (1 - p) * (mean * rising + label * falling)
+
+
+class Tweedie(Spec):
+    """The family for amounts that are mostly zero. The variance grows as the mean to a `power` between 1 and 2."""
+
+    positional = ("power",)
+
+    power: float = Field(default=1.5, gt=1, lt=2)
+
+
+GAUSSIAN, BINOMIAL, POISSON, GAMMA, TWEEDIE = Gaussian(), Binomial(), Poisson(), Gamma(), CompoundPoisson(1.5)
+FAMILIES: dict[str, Family] = {family.name: family for family in (GAUSSIAN, BINOMIAL, POISSON, GAMMA, TWEEDIE)}

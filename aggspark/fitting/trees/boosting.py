@@ -76,8 +76,10 @@ class Rows:
 
     def start(self, objective: "Objective") -> Floats:
         """Each row's score before any tree."""
-        offsets = self.share.offsets
-        return offsets[objective.offset] if offsets else np.broadcast_to(objective.base, len(self.share.codes))
+        if not (offsets := self.share.offsets):
+            return np.broadcast_to(objective.base, len(self.share.codes))
+        own = offsets[objective.offset % len(offsets)]
+        return own + objective.base if objective.base else own
 
     def moments(self, loss: BagLoss, scores: Floats) -> Moments:
         family = loss.family
@@ -98,7 +100,7 @@ class Objective:
     learns_dispersion: bool = False
     laplace_counts: bool = False
     offset: int = 0
-    """Which of the share's offsets is the start. Without any, it is `base`."""
+    """Which of the share's offsets is added to `base` for the start."""
 
 
 class Boosting:

@@ -75,6 +75,7 @@ class Trees(Learner):
             task.family,
             Binning.fit(data.sample(SAMPLE_ROWS)),
             data.mean_label,
+            data.mean_exposure,
             data.overdispersion,
             data.row_count,
             data.bag_count,

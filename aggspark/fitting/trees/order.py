@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from aggspark.features.encoding import Encoding
+from aggspark.features.matrix import Floats, Matrix
 from aggspark.fitting.data.shares import Compact
 from aggspark.fitting.learner import Start
 from aggspark.fitting.objective.bags import FIFTHS
 from aggspark.fitting.objective.families import Family
 from aggspark.fitting.trees.binning import Binning
 from aggspark.models.forest import Forest
+from aggspark.models.predictor import Predictor
 
 _ROWS_FOR_FIFTHS = 150_000
 
@@ -21,6 +25,7 @@ class Order:
     family: Family
     binning: Binning
     mean_label: float
+    mean_exposure: float
     overdispersion: float
     rows: int
     bags: int
@@ -39,12 +44,18 @@ class Order:
     def compact(self) -> Compact:
         """A row's first offset is for the final fit, and the others for the trials."""
         starts = [self.start.whole, *self.start.without_fifth[: self.fifths]] if self.start else []
-        return Compact(self.binning, [partial(start.scores, self.encoding) for start in starts])
+        if self.encoding.exposure and not starts:
+            return Compact(self.binning, [partial(_offsets, self.encoding, None)])
+        return Compact(self.binning, [partial(_offsets, self.encoding, start) for start in starts])
 
     @property
     def fifths(self) -> int:
         """How many are held out in turn. Small tables can afford several, and need them."""
         return max(1, min(FIFTHS, _ROWS_FOR_FIFTHS // self.rows)) if self.can_hold_out else 0
+
+
+def _offsets(encoding: Encoding, start: Predictor | None, rows: Matrix) -> Floats:
+    return rows.with_offsets(start.scores(encoding, rows) if start else np.zeros(len(rows)))
 
 
 @dataclass(frozen=True)

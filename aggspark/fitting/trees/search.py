@@ -107,7 +107,7 @@ def _best_trial(
 
 def _objective(order: Order, rows: Rows) -> Objective:
     family, bags = order.family, rows.share.bags
-    base = family.link(order.mean_label)
+    base = family.link(order.mean_label / order.mean_exposure)
     overdispersion = lack_of_fit(family, order.mean_label, order.overdispersion)
     loss, base = BagLoss(family, 1.0, overdispersion), 0.0 if order.start else base
     if not family.has_dispersion:

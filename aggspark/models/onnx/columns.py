@@ -25,11 +25,13 @@ class Columns:
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
         self.numbers = {term.column.lower(): term for term in encoding.numeric}
+        if term := encoding.exposure_term:
+            self.numbers.setdefault(term.column.lower(), term)
         self.texts: dict[str, tuple[str, str]] = {}
         seen: dict[tuple[str, str], set[str]] = {}
-        for term in () if encoding.hash_size else encoding.categorical:
-            for place, column in enumerate(zip(term.columns, term.dtypes, strict=True)):
-                seen.setdefault(column, set()).update(parts[place] for parts in _parts(term))
+        for listed in () if encoding.hash_size else encoding.categorical:
+            for place, column in enumerate(zip(listed.columns, listed.dtypes, strict=True)):
+                seen.setdefault(column, set()).update(parts[place] for parts in _parts(listed))
         for (name, dtype), texts in seen.items():
             if name.lower() in self.numbers or name.lower() in self.texts:
                 continue

@@ -31,6 +31,8 @@ def as_onnx(fitted: Fitted, output: str) -> bytes:
         result = graph.node("Div", 1.0, graph.node("Add", 1.0, graph.node("Exp", graph.node("Neg", result))))
     elif LINKS[fitted.family] == "log":
         result = graph.node("Exp", graph.node("Min", result, MAX_LOG_MEAN))
+    if exposure := fitted.encoding.exposure:
+        result = graph.node("Mul", result, columns.numbers[exposure.lower()].column)
     return graph.serialise(result, output, f"The expected {fitted.label.column} ({fitted.family}).")
 
 

@@ -27,7 +27,8 @@ def prediction(df: DataFrame, fitted: Fitted) -> tuple[DataFrame, Column]:
         return joined, score
     if LINKS[fitted.family] == "logit":
         return joined, 1 / (1 + F.exp(-score))
-    return joined, F.exp(F.least(score, F.lit(MAX_LOG_MEAN)))
+    rate, exposure = F.exp(F.least(score, F.lit(MAX_LOG_MEAN))), fitted.encoding.exposure_term
+    return joined, rate * _checked_values(df, exposure) if exposure else rate
 
 
 def _checked_values(df: DataFrame, term: NumericTerm) -> Column:

@@ -1,0 +1,46 @@
+"""Scoring a job's rows into a Delta table."""
+
+import logging
+import re
+
+from pyspark.sql import types as T
+
+from aggspark.app.job import Job
+from aggspark.app.job_inputs import JobInputs
+from aggspark.app.sections import Predict
+from aggspark.core.errors import BadSettings
+from aggspark.core.frames import column
+from aggspark.core.locations import catalog_name, local_path
+from aggspark.models.model import Model, fitted_of
+from aggspark.releases.store import Store, tables_of
+
+log = logging.getLogger(__name__)
+
+
+def write_predictions(model: Model, spec: Predict, job: Job, inputs: JobInputs, store: Store | None) -> str:
+    """Returns where they went."""
+    model, source = model.copy().setPredictionCol(spec.column), spec.like(job.input)
+    output = (
+        str(local_path(spec.output) or spec.output) if spec.output else catalog_name(spec.output_table or "", "table")
+    )
+    for other in filter(None, (source, job.input)):
+        if output in (other.table, other.path and str(local_path(other.path) or other.path)):
+            raise BadSettings(f'Writing predictions to "{output}" would replace an input. Choose another output.')
+    if store and tables_of(store).contains(output):
+        raise BadSettings(f'"{output}" is inside the store, which holds releases only. Choose another output.')
+    log.info("Scoring rows")
+    fitted = fitted_of(model)
+    rows, secrets = (
+        inputs.other(spec, fitted.encoding).df,
+        [*fitted.label.secrets(), *(each.column for each in job.later)],
+    )
+    hidden = {name.lower() for name in secrets if name}
+    scored = model.transform(rows.drop(*(name for name in rows.columns if name.lower() in hidden)))
+    for field in scored.schema.fields:
+        if isinstance(field.dataType, T.NullType):  # Delta has no void type.
+            scored = scored.withColumn(field.name, column(field.name).cast("double"))
+    writer = scored.write.format("delta").mode(spec.mode).option("overwriteSchema", spec.mode == "overwrite")
+    if any(re.search(r"[ ,;{}()=\n\t]", name) for name in scored.columns):
+        writer = writer.option("delta.columnMapping.mode", "name")
+    writer.save(output) if spec.output else writer.saveAsTable(output)
+    return spec.output or output

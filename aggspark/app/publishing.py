@@ -1,0 +1,111 @@
+"""A job's releases: that of its own day, and the later windows of earlier days that have now closed."""
+
+import logging
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+
+from pyspark.sql import SparkSession
+
+from aggspark.app.job import Job
+from aggspark.app.job_inputs import JobInputs, needed
+from aggspark.app.sections import Later
+from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
+from aggspark.features.columns import Label
+from aggspark.privacy.terms import Privacy
+from aggspark.releases.publish import publish
+from aggspark.releases.recent import later_name
+from aggspark.releases.release import Release
+from aggspark.releases.same_bags import SameBags
+from aggspark.releases.store import Store, tables_of
+
+log = logging.getLogger(__name__)
+
+_CATCH_UP_DAYS = 14
+
+Earlier = Callable[[int], Job]
+"""The job as it was so many days before."""
+
+
+def label_and_privacy(job: Job) -> tuple[Label, Privacy | None]:
+    label = needed(job.label, "a [label] section")
+    privacy = needed(job.privacy, 'a [privacy] section, or privacy = "none" at the top,')
+    where = job.input.where if job.input else None
+    if where and privacy != "none" and any(re.search(rf"\b{re.escape(n)}\b", where.lower()) for n in label.secrets()):
+        message = "The input is filtered on the label. Which rows are present is public, and privacy does not cover it."
+        warnings.warn(message, AggsparkWarning, stacklevel=1)
+    return label, privacy if isinstance(privacy, Privacy) else None
+
+
+def publish_own_day(job: Job, store: Store, inputs: JobInputs) -> Release:
+    label, privacy = label_and_privacy(job)
+    if job.release.aggregate in ("mean", "sample"):
+        needed(job.bagging, "a [bagging] section")
+    name, bagging, rows = needed(job.release.name, "release.name"), job.strategy(), inputs.without_dropped()
+    return publish(
+        rows.drop(*(each.column for each in job.later if each.column and each.column.lower() != label.column.lower())),
+        store=store,
+        name=name,
+        id=inputs.id,
+        label=label,
+        features=job.features,
+        bagging=bagging,
+        aggregate=job.release.aggregate,  # type: ignore[arg-type]
+        members=job.release.members,  # type: ignore[arg-type]
+        privacy=privacy,
+    )
+
+
+def publish_later(spark: SparkSession, job: Job, earlier: Earlier, store: Store) -> Iterator[tuple[Release, JobInputs]]:
+    """One that cannot be published is a warning: the fit scales its day up, and the next run tries again."""
+    if not (job.later and job.label and job.label.window):
+        return
+    _check(job, earlier(1), store)
+    stored = {each.name: each.label for each in tables_of(store).listing()}
+    for later in job.later:
+        due = later.window[1] - job.label.window[1]
+        for then in map(earlier, reversed(range(due, due + _CATCH_UP_DAYS))):
+            first = needed(then.release.name, "release.name")
+            name, label = later_name(first, later.window), stored.get(first)
+            if name in stored or not label or label.window != job.label.window:
+                continue
+            inputs = JobInputs(spark, then)
+            try:
+                yield _publish_window(then, later, name, store, inputs), inputs
+            except AggsparkError as error:
+                warnings.warn(f'"{name}" is not published. {error}', AggsparkWarning, stacklevel=1)
+
+
+def _publish_window(job: Job, later: Later, name: str, store: Store, inputs: JobInputs) -> Release:
+    label, privacy = label_and_privacy(job)
+    return publish(
+        inputs.main.df,
+        store=store,
+        name=name,
+        id=inputs.id,
+        label=Label(**label.model_dump() | {"window": later.window, "column": later.column or label.column}),
+        bagging=SameBags(release=job.release.name),
+        privacy=privacy and privacy.model_copy(update={"epsilon": later.epsilon or privacy.epsilon}),
+    )
+
+
+def _check(job: Job, yesterday: Job, store: Store) -> None:
+    """What would otherwise show only days later, when the first window has spent its part."""
+    if yesterday.release.name == job.release.name or yesterday.input == job.input:
+        raise BadSettings('[[later]] needs a date in [params] that release.name and the input both use, as "${day}".')
+    if any(
+        each.column and job.features and each.column.lower() in map(str.lower, job.features.columns())
+        for each in job.later
+    ):
+        raise BadSettings("A column of [[later]] is among the features, which would make it public. Remove it.")
+    if not isinstance(privacy := job.privacy, Privacy):
+        return
+    epsilons = [privacy.epsilon, *(each.epsilon or privacy.epsilon for each in job.later)]
+    wanted = sum(Fraction(repr(each)) for each in epsilons), len(epsilons) * Fraction(repr(privacy.spent_delta))
+    budget = job.release.budget or tables_of(store).ledger.history().budget
+    if budget and (wanted[0] > Fraction(repr(budget.epsilon)) or wanted[1] > Fraction(repr(budget.delta))):
+        raise BadSettings(
+            f"A day's windows spend ε = {float(wanted[0]):g} and δ = {float(wanted[1]):g} together, and its budget is "
+            f"ε = {budget.epsilon:g} and δ = {budget.delta:g}. Give the windows less."
+        )

@@ -1,0 +1,184 @@
+"""The sections of a job file. Those that the Python API also has are the same specs."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from aggspark.core.errors import AggsparkError, checking_settings
+from aggspark.core.spec import Columns, Spec
+from aggspark.features.columns import Label, Window
+from aggspark.fitting.checks import look_up
+from aggspark.fitting.fit import LEARNERS, family_of
+from aggspark.fitting.learner import Learner
+from aggspark.fitting.objective.families import Tweedie
+from aggspark.privacy.terms import Budget
+
+
+class Section(Spec):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    heading: ClassVar[str]
+
+    @classmethod
+    def title(cls) -> str:
+        return cls.heading
+
+
+class Input(Section):
+    heading = "[input]"
+
+    path: str | None = None
+    table: str | None = None
+    format: Literal["delta", "parquet", "csv"] | None = None
+    where: str | None = None
+    version: int | None = Field(default=None, ge=0)
+    options: dict[str, bool | str] = Field(default_factory=dict)
+    columns: Columns = ()
+    """The names of a CSV file's columns, if it has no header row."""
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.path and self.table:
+            raise AggsparkError(f"{self.heading} has both a path and a table. Keep one.")
+        return self
+
+    def like(self, main: "Input | None") -> "Input":
+        """This input, read in the way of the job's main one unless it says otherwise."""
+        if main is None:
+            return self
+        inherited = ["options", "columns", *([] if self.path or self.table else ["path", "table", "format", "version"])]
+        return self.model_copy(update={k: getattr(main, k) for k in inherited if k not in self.model_fields_set})
+
+
+class MainInput(Input):
+    id: str | None = None
+    drop: Columns = ()
+    """Columns to leave out when the features are not listed."""
+
+
+class ReportInput(Input):
+    heading = "[[reports]]"
+
+    keys: Columns
+    label_sum: str | None = None
+    proportion: str | None = None
+    count: str | None = None
+    noise_std: float = 0.0
+
+
+class ReleaseSection(Section):
+    heading = "[release]"
+
+    store: str | None = None
+    schema_name: str | None = Field(default=None, alias="schema")
+    work: str | None = None
+    name: str | None = None
+    aggregate: str = "mean"
+    members: str = "features"
+    budget: Budget | None = None
+
+
+class Later(Section):
+    heading = "[[later]]"
+
+    window: Window
+    epsilon: float | None = Field(default=None, gt=0)
+    column: str | None = None
+
+
+class Gate(Section):
+    heading = "[gate]"
+
+    replace: Literal["unless_worse", "if_better"]
+    holdout: int = Field(default=1, ge=1)
+    keep: int = Field(default=14, ge=1)
+
+
+class BoundsSection(Section):
+    heading = "[bounds]"
+
+    epsilon: float = Field(gt=0)
+    share: float = 0.99
+    name: str | None = None
+
+
+class ModelSection(Section):
+    heading = "[model]"
+
+    path: str | None = None
+    family: str = "gaussian"
+    power: float | None = None
+    method: str = "auto"
+    l2: float | Literal["auto"] = "auto"
+    intercept: bool = True
+    releases: Columns = ()
+    last: int | None = Field(default=None, ge=1)
+    decay: float = 1.0
+    learner: str = "linear"
+    depth: int | None = None
+    rounds: int | None = None
+    learning_rate: float | None = None
+    workers: int | None = None
+    onnx: str | None = None
+    """Where to write the model as an ONNX file too."""
+
+    def chosen_family(self) -> str | Tweedie:
+        return family_of(self.family, self.power)
+
+    @checking_settings()
+    def chosen_learner(self) -> Learner:
+        kind = look_up("learner", self.learner, LEARNERS)
+        settings = self.model_dump(include={"depth", "rounds", "learning_rate", "workers"}, exclude_none=True)
+        for key in sorted(settings.keys() - kind.model_fields.keys()):
+            raise AggsparkError(f'[model] has {key}, which the {self.learner} learner lacks. Add learner = "trees".')
+        return kind(**settings)
+
+    @model_validator(mode="after")
+    def _one_choice(self) -> Self:
+        if self.releases and self.last:
+            raise AggsparkError("[model] has both releases and last. Keep one.")
+        return self
+
+
+class Predict(Input):
+    heading = "[predict]"
+
+    output: str | None = None
+    output_table: str | None = None
+    column: str = "prediction"
+    mode: Literal["overwrite", "append"] = "overwrite"
+
+    @model_validator(mode="after")
+    def _one_output(self) -> Self:
+        if bool(self.output) == bool(self.output_table):
+            raise AggsparkError("[predict] needs either output (a folder) or output_table. Give one.")
+        return self
+
+
+class Evaluate(Input):
+    heading = "[evaluate]"
+
+    release: str | None = None
+    label: Label | None = None
+
+
+class PlanSection(Section):
+    heading = "[plan]"
+
+    epsilon: float | None = None
+    delta: float | None = None
+    min_size: int | None = None
+    label_mean: float | None = None
+    label_std: float | None = None
+
+
+class ReportSection(Section):
+    heading = "[report]"
+
+    path: str = "report.html"
+
+
+class Mlflow(Section):
+    heading = "[mlflow]"
+
+    experiment: str | None = None
+    tracking_uri: str | None = None

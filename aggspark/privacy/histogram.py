@@ -1,0 +1,49 @@
+"""A noisy count of the labels of each order of size."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from aggspark.features.matrix import Floats, Ints
+from aggspark.privacy.calibration import calibrate
+from aggspark.privacy.mechanisms import STEPS, allowance
+from aggspark.privacy.noise import Noise
+from aggspark.privacy.terms import Privacy
+
+EDGES = np.array([float(f"{digit}e{power}") for power in range(-6, 13) for digit in (1, 2, 5)])
+"""Each bin's upper end. The last bin also takes all that is larger."""
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """One row of counts for negative labels, and one for positive. Zeros are not counted."""
+
+    rows: int
+    noise: Noise
+
+    @classmethod
+    def calibrate(cls, privacy: Privacy) -> Self:
+        epsilon, delta, rows = allowance(privacy)
+        # At worst all of a user's labels leave one bin for one other.
+        sensitivity = rows * STEPS * (2 if privacy.mechanism == "laplace" else math.sqrt(2))
+        return cls(rows, calibrate(privacy.mechanism, epsilon, delta, sensitivity))
+
+    def totals(self, labels: Floats, siblings: Ints) -> Ints:
+        """Secret. `siblings` counts the rows of each row's user, which together weigh no more than `rows`."""
+        totals, weights = (
+            np.zeros((2, len(EDGES)), np.int64),
+            STEPS * self.rows // np.maximum(siblings.astype(np.int64), self.rows),
+        )
+        bins = np.minimum(np.searchsorted(EDGES, np.abs(labels)), len(EDGES) - 1)
+        np.add.at(totals, (1 * (labels > 0), bins), weights * (np.abs(labels) > 0))
+        return totals
+
+    def release(self, totals: Ints) -> Floats:
+        """Every call spends the privacy again."""
+        return self.noise.add(totals) / STEPS
+
+    @property
+    def noise_variance(self) -> float:
+        return self.noise.variance / STEPS**2

@@ -1,0 +1,86 @@
+"""`SameBags`: another label, or a later window of one, on the bags of a stored release."""
+
+import warnings
+
+from aggspark.core.errors import AggsparkWarning, BadSettings, NoData
+from aggspark.core.spec import Spec
+from aggspark.features.columns import Features, Label
+from aggspark.features.selection import refuse_label_among
+from aggspark.privacy.terms import Privacy
+from aggspark.releases.contents import Contents
+from aggspark.releases.days import overlap, window_text
+from aggspark.releases.manifest import Manifest, Settings
+from aggspark.releases.release import Release, contents_of
+from aggspark.releases.store_tables import StoreTables
+
+
+class SameBags(Spec):
+    """The bags of a `release` in the same store, or of the one with that name. Only the new labels are stored.
+
+    The input needs that release's ids and the new label. Any of its features that the input has must be unchanged.
+    """
+
+    positional = ("release",)
+
+    release: Release | str
+
+
+def owner_of(bagging: SameBags, store: StoreTables) -> Contents:
+    """The release that made the bags."""
+    given = bagging.release
+    name = given if isinstance(given, str) else given.name
+    found = store.find(name)
+    if not found or (isinstance(given, Release) and given.manifest["created_at"] != found.manifest["created_at"]):
+        kind = NoData if isinstance(given, str) else BadSettings
+        raise kind(f'SameBags needs the release "{name}" in {store.address}. Publish to the store that holds it.')
+    facts = contents_of(found).manifest
+    if facts.same_bags:
+        return owner_of(SameBags(release=facts.same_bags), store)
+    if fault := _fault(facts):
+        raise BadSettings(f'The bags of "{name}" cannot be used again: {fault}')
+    return contents_of(found)
+
+
+def settings_on(
+    owner: Manifest, label: Label, privacy: Privacy | None, id: str | None, features: Features | None
+) -> Settings:
+    if features and features != owner.features:
+        raise BadSettings(f'SameBags keeps the features of "{owner.name}", and these differ. Leave the features out.')
+    if id and id.lower() != (owner.id or "").lower():
+        raise BadSettings(f'The members of "{owner.name}" go by "{owner.id}", not "{id}". Use that id.')
+    refuse_label_among(label, [*owner.encoding.columns, owner.id], f'among the features or the id of "{owner.name}"')
+    refuse_label_among(label, [key for keys in owner.bag_keys for key in keys], "what the bags are grouped by")
+    if label.exposure and label.exposure.lower() not in map(str.lower, owner.encoding.number_names()):
+        raise BadSettings(
+            f'The members of "{owner.name}" lack the exposure "{label.exposure}". '
+            "Publish the first release with it, as its exposure or as a numeric feature."
+        )
+    if privacy and owner.privacy and privacy.scope != owner.privacy.scope:
+        message = (
+            f'These are the rows of "{owner.name}", whose scope is "{owner.privacy.scope}". Charged to '
+            f'"{privacy.scope}", a row can lose more than either scope shows. Use the same scope.'
+        )
+        warnings.warn(message, AggsparkWarning, stacklevel=3)
+    shared = {name: getattr(owner, name) for name in ("features", "id", "bagging", "members")}
+    return Settings(label=label, privacy=privacy, same_bags=owner.name, **shared)
+
+
+def refuse_overlap(store: StoreTables, settings: Settings) -> None:
+    label = settings.label
+    for name, owner, other in store.listing():
+        if owner == settings.same_bags and other and other.meaning() == label.meaning() and overlap(label, other):
+            ours, theirs = (window_text([each.window] if each.window else []) for each in (label, other))
+            raise BadSettings(
+                f'Release "{name}" already counts "{label.column}" on these bags in {theirs}, which overlaps {ours}. '
+                "Give each release a window of days of its own."
+            )
+
+
+def _fault(facts: Manifest) -> str | None:
+    if not facts.bagging:
+        return "it was not made by a bagging. Publish the first release with one, such as GuidedBags(min_size=5)."
+    if facts.strategy == "label":
+        return "they were sorted on its label. Publish the first release with another bagging."
+    if not facts.id or facts.members == "none":
+        return "it does not hold its members' ids. Publish the first release with id= and with members."
+    return None

@@ -1,0 +1,43 @@
+"""The example and the notebook of daily retraining, each from start to end."""
+
+import runpy
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aggspark as ag
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_two_weeks_of_a_scheduled_job_end_with_the_right_model(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path(str(ROOT / "examples/two_weeks.py"))
+    results, days = example["main"](), example["DAYS"]
+    kinds = {number: result["error"]["kind"] for number, result in enumerate(results) if not result["ok"]}
+    assert kinds.pop(4) == "no_data" and kinds.pop(8) == "labels_missing"
+    assert list(kinds.values()) in ([], ["model_rejected"])  # A model that is as good is rejected once in 40 times.
+    retry = results[12]
+    assert [(each["reused"], each["input"]) for each in retry["releases"]] == [(True, None)]
+    assert retry["gate"]["version"] == results[11]["gate"]["version"]
+
+    store, model = ag.Store(spark, "out/daily"), ag.Model.load("out/daily-model")
+    assert len(store.releases()) == store.ledger().count() == 13 + 8
+    assert str(days[8]) not in model._fitted.releases and model._fitted.label.window == (0, 7)
+    tomorrow, first = example["clicks_of"](days[-1] + timedelta(1)), ag.Model.load("out/daily-model/versions/1")
+    assert model.predict(tomorrow).sum() == pytest.approx(tomorrow.truth.sum(), rel=0.15)
+    errors = [np.mean((each.predict(tomorrow) - tomorrow.truth) ** 2) for each in (model, first)]
+    assert errors[0] < 0.4 * tomorrow.truth.var() < errors[1]
+    page = Path("out/daily.html").read_text()
+    assert "labels missing" in page and "Against the current" in page and "1.5 spent" in page
+
+
+def test_the_notebook_ends_with_a_model_of_the_latest_days(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = runpy.run_path(str(ROOT / "notebooks/two_weeks.py"))
+    model = names["current"]
+    assert names["predicted"] == pytest.approx(names["expected"], rel=0.15)
+    assert model.predict(names["clicks"].limit(1).toPandas().iloc[[0, 0]].assign(bid=[-1, 1])) @ [-1, 1] > 0.1
+    assert 'The labels of "day 9, from 0" seem to be missing' in model.summary()
