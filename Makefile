@@ -39,6 +39,8 @@ bench: java .venv/.bench
 accuracy: java .venv/.bench
 	$(BIN)/python -m benchmarks.lift
 	$(BIN)/python -m benchmarks.rare
+	$(BIN)/python -m benchmarks.claims
+	$(BIN)/python -m benchmarks.gate
 	$(BIN)/python -m benchmarks.private_accuracy
 	$(BIN)/python -m benchmarks.simulations
 	$(BIN)/python -m benchmarks.few_bags

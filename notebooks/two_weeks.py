@@ -48,8 +48,9 @@ def publish(day, window, bagging, epsilon):
 
 # COMMAND ----------
 
+runs = sorted([*range(1, 15), 12])
 early, late, current = {}, {}, None
-for day in sorted([*range(1, 15), 12]):
+for day in runs:
     if day - 5 in early:
         late[day - 5] = publish(day - 5, (3, 7), ag.SameBags(early[day - 5]), 0.5)
     try:
@@ -69,5 +70,7 @@ for day in sorted([*range(1, 15), 12]):
 # COMMAND ----------
 
 print(current.summary())
-predicted, expected = current.transform(clicks.where("day = 14")).selectExpr("sum(prediction)", "sum(truth)").first()
+predicted, expected = (
+    current.transform(clicks.where(F.col("day") == day)).selectExpr("sum(prediction)", "sum(truth)").first()
+)
 print(f"The model predicts {predicted:,.0f} conversions for the last day, of {expected:,.0f}.")

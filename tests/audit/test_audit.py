@@ -19,6 +19,7 @@ from scipy import stats
 from aggspark import Features, GuidedBags, Label
 from aggspark.bagging.prepared import PreparedRows
 from aggspark.features.matrix import Matrix
+from aggspark.privacy.histogram import EDGES, Histogram
 from aggspark.privacy.mechanisms import SORTING_SHARE, STEPS, BagLabels, RowLabels
 from aggspark.privacy.operator import MeanOperator, row_weights
 from aggspark.privacy.response import Response
@@ -87,6 +88,13 @@ def pilot(privacy, tamper, label, trials):
     return released.reshape(trials, 3)[:, :2], np.full(2, count)
 
 
+def histogram(privacy, tamper, label, trials):
+    """The target's label leaves one bin for another."""
+    mechanism = tamper(Histogram.calibrate(privacy))
+    totals = mechanism.totals(np.array([label + 1]), np.ones(1))[1, np.searchsorted(EDGES, [FIRST + 1, SECOND + 1])]
+    return mechanism.release(np.tile(totals, trials)).reshape(trials, 2) - [1, 0], np.array([-1, 1])
+
+
 def responses(privacy, tamper, label, trials):
     rows = privacy.max_rows_per_unit or 1
     released = tamper(Response.calibrate(privacy, BOUNDS)).release(np.full(trials * rows, label))
@@ -153,6 +161,7 @@ CASES = [
     Case("mean operator", LAPLACE, mean_operator, 40_000),
     Case("mean operator", GAUSSIAN, mean_operator, 30_000),
     Case("pilot", LAPLACE, pilot, 30_000),
+    Case("histogram", LAPLACE, histogram, 30_000),
     Case("randomized response", LAPLACE, responses, 20_000),
     Case("user: mean, both rows in one bag", for_users(GAUSSIAN), partial(mean, targets=(2,)), 30_000),
     Case("user: mean, rows in two bags", for_users(LAPLACE), partial(mean, targets=(1, 1)), 20_000),

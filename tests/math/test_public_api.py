@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 import aggspark as ag
-from aggspark.app import cli, job
+from aggspark.app import cli, job, sections
 from aggspark.core.spec import Spec
 
 
@@ -50,15 +50,18 @@ def describe():
     yield from members("Plan", inspect.signature(ag.plan, eval_str=True).return_annotation)
     for section in (
         job.Job,
-        job.MainInput,
-        job.ReportInput,
-        job.ReleaseSection,
-        job.ModelSection,
-        job.Predict,
-        job.Evaluate,
-        job.PlanSection,
-        job.ReportSection,
-        job.Mlflow,
+        sections.MainInput,
+        sections.ReportInput,
+        sections.ReleaseSection,
+        sections.ModelSection,
+        sections.Predict,
+        sections.Evaluate,
+        sections.PlanSection,
+        sections.ReportSection,
+        sections.Mlflow,
+        sections.Later,
+        sections.Gate,
+        sections.BoundsSection,
     ):
         yield from settings(section.title(), section)
     for command, parser in cli._parser()._subparsers._group_actions[0].choices.items():

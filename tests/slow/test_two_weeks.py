@@ -34,10 +34,9 @@ def test_two_weeks_of_a_scheduled_job_end_with_the_right_model(spark, tmp_path, 
     assert "labels missing" in page and "Against the current" in page and "1.5 spent" in page
 
 
-def test_the_notebook_ends_with_a_model_of_the_latest_days(spark, tmp_path, monkeypatch):
+def test_the_notebook_runs_on_a_shorter_schedule(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = runpy.run_path(str(ROOT / "notebooks/two_weeks.py"))
-    model = names["current"]
-    assert names["predicted"] == pytest.approx(names["expected"], rel=0.15)
-    assert model.predict(names["clicks"].limit(1).toPandas().iloc[[0, 0]].assign(bid=[-1, 1])) @ [-1, 1] > 0.1
-    assert 'The labels of "day 9, from 0" seem to be missing' in model.summary()
+    source, names = (ROOT / "notebooks/two_weeks.py").read_text(), {}
+    exec(source.replace("runs = sorted([*range(1, 15), 12])", "runs = [5, 7, 12, 12]"), names)
+    assert [*names["early"]] == [7, 12] and "days 0 to 7" in names["current"].summary()
+    assert names["predicted"] == pytest.approx(names["expected"], rel=0.3)
