@@ -83,9 +83,10 @@ class Rows:
         privacy: ag.Privacy | None = None,
         bounds: tuple[float, float] | None = None,
         aggregate: str = "mean",
+        exposure: str | None = None,
     ) -> ag.Release:
         settings = Settings(
-            label=ag.Label("y", bounds),
+            label=ag.Label("y", bounds, exposure=exposure),
             features=ag.Features(),
             bagging=bagging.settings() if bagging else None,
             aggregate=aggregate,

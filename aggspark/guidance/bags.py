@@ -11,6 +11,7 @@ from aggspark.bagging.kernels.kmeans import kmeans_bags
 from aggspark.bagging.prepared import PreparedRows
 from aggspark.bagging.shards import shard_rows
 from aggspark.bagging.strategy import Bagging, Space
+from aggspark.core.arrow import to_lists
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.jit import Points
 from aggspark.features.encoding import Encoding
@@ -63,6 +64,8 @@ class GuidedBags(Steerable):
 
     def steered(self, prepared: PreparedRows, settings: Settings, noise: float, pilot: Totals | None) -> Bagging:
         encoding, sample, bounds = prepared.encoding, prepared.sample, settings.label.bounds or (0.0, 1.0)
+        if (exposure := settings.label.exposure) and not settings.exposure_is_feature:
+            sample = _held_at_mean(sample, encoding, encoding.place_of(exposure))
         if pilot:
             guide = from_pilot(pilot, sample, bounds)
         elif self.guide and not self._fault(encoding):
@@ -92,6 +95,13 @@ class GuidedBags(Steerable):
             return "its own fit was unreliable"
         fault = shortcoming(encoding, fitted_of(self.guide).encoding)
         return fault and f"this release {fault}"
+
+
+def _held_at_mean(sample: pa.Table, encoding: Encoding, number: int) -> pa.Table:
+    """An exposure's effect is known. Bags sorted by it would pass any departure from that off as the features'."""
+    numeric = encoding.raw_matrix(sample).numeric.copy()
+    numeric[:, number] = encoding.centre[number]
+    return sample.set_column(sample.column_names.index("numeric"), "numeric", to_lists(numeric))
 
 
 class _Steered(Bagging):

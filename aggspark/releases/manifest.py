@@ -77,6 +77,10 @@ class Settings(Stored):
         return self.bagging["strategy"] if self.bagging else None
 
     @property
+    def exposure_is_feature(self) -> bool:
+        return (self.label.exposure or "").lower() in map(str.lower, self.features.numeric)
+
+    @property
     def oldest_format(self) -> int:
         newer = self.features.bins or self.aggregate == "randomized_response" or self.same_bags
         return 1 if self.label.fits_version_1 and not newer else 2

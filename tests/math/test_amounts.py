@@ -24,10 +24,6 @@ RATE = np.exp(0.5 * TABLE.a - 0.3 * TABLE.b).to_numpy()
 ROWS = Rows.of(TABLE)
 
 
-def with_exposure(release, bounds=None):
-    return altered(release, {"label": ag.Label("y", bounds, exposure="years")})
-
-
 @pytest.mark.parametrize("power", [1.05, 1.5, 1.95])
 @pytest.mark.parametrize("extra", [0, 1e-9, 0.5, 1e5])
 def test_the_tweedie_loss_is_the_integral_of_its_slope(power, extra):
@@ -50,8 +46,11 @@ def test_bags_of_one_give_the_fit_of_statsmodels(family, oracle, exposed):
     y = draw_labels(
         "poisson" if family == "poisson" else "tweedie", RATE * TABLE.years.to_numpy(), np.random.default_rng(1)
     )
-    release, design = ROWS.publish(y, ag.RandomBags(1)), sm.add_constant(TABLE.drop(columns=["years"] * exposed))
-    model = ag.fit(with_exposure(release) if exposed else release, family, l2=0)
+    release, design = (
+        ROWS.publish(y, ag.RandomBags(1), exposure="years" if exposed else None),
+        sm.add_constant(TABLE.drop(columns=["years"] * exposed)),
+    )
+    model = ag.fit(release, family, l2=0)
     expected = sm.GLM(y, design, oracle, exposure=years).fit()
     assert model.coefficients == pytest.approx(expected.params[1:].to_dict(), abs=5e-4)
     assert model.standard_errors == pytest.approx(expected.bse[1:].to_dict(), rel=0.01)
@@ -64,7 +63,7 @@ def test_bags_of_one_give_the_fit_of_statsmodels(family, oracle, exposed):
 def test_private_bags_learn_a_rate_in_any_unit(learner, family, unit, bagging):
     truth, bounds = unit * RATE * TABLE.years.to_numpy(), (0, 40 * unit)
     y = unit * draw_labels(family, truth / unit, np.random.default_rng(2))
-    model = ag.fit(with_exposure(ROWS.publish(y, bagging, ag.Privacy(8), bounds), bounds), family, learner=learner)
+    model = ag.fit(ROWS.publish(y, bagging, ag.Privacy(8), bounds, exposure="years"), family, learner=learner)
     by_exposure_alone = TABLE.years * truth.mean() / TABLE.years.mean()
     assert np.mean((model.predict(TABLE) - truth) ** 2) < 0.4 * np.mean((by_exposure_alone - truth) ** 2)
     np.testing.assert_allclose(model.predict(TABLE.assign(years=2 * TABLE.years)), 2 * model.predict(TABLE))
@@ -74,9 +73,9 @@ def test_private_bags_learn_a_rate_in_any_unit(learner, family, unit, bagging):
 def test_families_that_do_not_suit_the_label_are_named():
     y = draw_labels("tweedie", RATE, np.random.default_rng(3))
     with pytest.warns(ag.AggsparkWarning, match='has zeros.*"tweedie"'):
-        ag.fit(release := ROWS.publish(y, ag.RandomBags(3)), "gamma")
+        ag.fit(ROWS.publish(y, ag.RandomBags(3)), "gamma")
     with pytest.raises(ag.AggsparkError, match="gaussian family cannot follow"):
-        ag.fit(with_exposure(release))
+        ag.fit(ROWS.publish(y, ag.RandomBags(3), exposure="years"))
     with pytest.raises(ag.AggsparkError, match="power = 2"):
         ag.Tweedie(2)
 

@@ -18,7 +18,7 @@ def combined(releases: Sequence[Contents], rows: DataFrame | None, decay: float)
     encoding = common_encoding([release.manifest for release in releases])
     latest = releases[-1].manifest
     if column := latest.label.exposure:
-        encoding = encoding.with_exposure(column, is_feature=column.lower() in map(str.lower, latest.features.numeric))
+        encoding = encoding.with_exposure(column, latest.exposure_is_feature)
     weighted = [
         (part, decay**age)
         for age, release in zip(reversed(range(len(releases))), releases, strict=True)
