@@ -33,6 +33,8 @@ class Judge:
     rule: Gate
     spec: ModelSection
     inputs: JobInputs
+    last_day: int
+    """Of the job's last window."""
 
     def decide(self, days: Days, later: Collection[str]) -> Ruling:
         """`later` names the releases after these days. Nothing is written."""
@@ -63,6 +65,9 @@ class Judge:
     def _verdict(self, today: str, candidate: Model, current: Model | None, held_out: list[Release]) -> Verdict:
         if not fitted_of(candidate).sound:
             return Verdict(day=today, outcome="rejected", reason="its fit is unreliable")
+        old, new = ((each and fitted_of(each).label.window) or (0, 0) for each in (current, candidate))
+        if new[1] < old[1] <= self.last_day:
+            return Verdict(day=today, outcome="rejected", reason=f"none of its days has the labels up to day {old[1]}")
         if not held_out:
             return Verdict(day=today, outcome="replaced", reason="it is the first, and its fit is sound")
         log.info("Judging the new model")

@@ -85,6 +85,12 @@ class Job(Section):
         for before, (start, end) in pairwise([first, *(each.window for each in self.later)]):
             if not before[1] < start <= end:
                 raise AggsparkError(f"The window {[start, end]} does not follow {list(before)}. List them in order.")
+        wait, held_out = self.later[-1].window[1] - first[1], self.gate.holdout if self.gate else 0
+        if self.model.path and not self.model.releases and (self.model.last or 1) + held_out <= wait:
+            raise AggsparkError(
+                f"A day's last window comes {wait} days after its first, so the fit would never see one. "
+                f"Set model.last to {wait + 1 - held_out} or more."
+            )
         if not label.click_time and not all(each.column for each in self.later):
             raise AggsparkError("[[later]] needs a column, or [label] a click_time and a conversion_time. Add them.")
         if not (self.input and self.input.id and self.bagging) or self.release.members == "none":

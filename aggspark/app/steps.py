@@ -126,10 +126,11 @@ class Steps:
             )
         else:
             opened = self.inputs.other(spec, fitted_of(model).encoding)
+            label = spec.label or (None if self.job.later else self.job.label)  # The model's has all the windows.
             if self.job.mlflow and isinstance(self.job.privacy, Privacy):
                 message = "Metrics from labelled rows are not private. Keep the MLflow run with the label's owner."
                 warnings.warn(message, AggsparkWarning, stacklevel=1)
-            self.metrics, on = evaluate(model, opened.df, spec.label or self.job.label), opened.description
+            self.metrics, on = evaluate(model, opened.df, label), opened.description
         self.outcome.metrics(self.metrics, on)
 
     def plan(self) -> None:
@@ -220,7 +221,8 @@ class Steps:
         else:
             days, later = [[self.store.open(name) for name in spec.releases] or [self.release]], set()
         if gate:
-            self._pass_gate(gate, Judge(gate, spec, self.inputs).decide(days, later))
+            last_day = self.job.later[-1].window[1] if self.job.later else 0
+            self._pass_gate(gate, Judge(gate, spec, self.inputs, last_day).decide(days, later))
             return
         self.model = fit_model(spec, flat(days), self.inputs)
         self.outcome.model(self.model)

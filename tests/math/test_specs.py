@@ -140,3 +140,26 @@ def test_missing_java_gets_a_remedy(monkeypatch, tmp_path):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     with pytest.raises(ag.AggsparkError, match="Install Java 17"):
         _require_java()
+
+
+def test_an_earlier_day_of_a_job_moves_its_dates():
+    for day, earlier in (("2027-1-2", "2026-12-28"), ("20270102", "20261228")):
+        job = load_job(str(CONF / "daily.toml"), [f"params.day={day}"], days_back=5)
+        assert (job.release.name, job.privacy.scope) == (earlier, earlier) and earlier in job.input.where
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("later.0.window=[2, 7]", "does not follow"),
+        ("label.window=[3, 1]", "not a span of days"),
+        ("model.last=4", "Set model.last to 5"),
+        ("release.members=none", "keep members"),
+        ("release.aggregate=mean_operator", "judges models on published bags"),
+        ("label.exposure=converted_at", "are public"),
+    ],
+)
+def test_a_daily_job_that_could_not_work_is_refused_at_once(setting, message):
+    with pytest.raises(ag.AggsparkError, match=message) as raised:
+        load_job(str(CONF / "daily.toml"), [setting])
+    assert raised.value.kind == "bad_settings"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import aggspark as ag
-from aggspark.releases.pilot import Pilot
+from aggspark.releases.pilot import Tally
 from aggspark.releases.release import contents_of
 from tests.slow.publisher import DEATHS, ROWS, publish
 from tests.support import files_under, labels_in_files
@@ -52,9 +52,9 @@ def test_a_lost_draw_is_never_drawn_again(spark, tmp_path):
 @pytest.mark.parametrize("step", ["draw", "settle", "bags"])
 def test_a_settled_pilot_is_never_drawn_again(spark, tmp_path, monkeypatch, step):
     """The first draw and the first settlement are the pilot's. One that was not settled has steered nothing."""
-    store, draws, draw = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0)), [], Pilot.draw
+    store, draws, draw = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0)), [], Tally.draw
     assert start(tmp_path, "day", f"die={step}", "guided=yes").wait(300) == -signal.SIGKILL
-    monkeypatch.setattr(Pilot, "draw", lambda *arguments: draws.append(1) or draw(*arguments))
+    monkeypatch.setattr(Tally, "draw", lambda *arguments: draws.append(1) or draw(*arguments))
     if step == "settle":
         with pytest.raises(ag.AggsparkError, match="pilot from other rows"):
             publish(spark, tmp_path, "day", guided=True, rows=ROWS - 100)
