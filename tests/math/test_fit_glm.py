@@ -27,6 +27,7 @@ ORACLES = {
     "binomial": sm.families.Binomial(),
     "poisson": sm.families.Poisson(),
     "gamma": sm.families.Gamma(sm.families.links.Log()),
+    "tweedie": sm.families.Tweedie(var_power=1.5),
 }
 
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=list(FAMILIES))

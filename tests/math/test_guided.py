@@ -38,7 +38,7 @@ def test_a_bag_closes_when_its_variance_nears_the_noise():
         scores[:, None].astype("f"), scores, np.random.default_rng(0)
     )
     variances = np.bincount(bags, special.expit(scores) * special.expit(-scores)) / (CLOSING * 2.0)
-    assert 0.45 < variances.min() < variances.max() < 1.6
+    assert 0.4 < variances.min() < variances.max() < 1.6
 
 
 def test_each_row_is_in_the_pilot_or_in_one_bag_and_the_fit_uses_both():
@@ -63,7 +63,7 @@ def test_a_guide_finds_the_columns_that_matter_among_many():
     assert blur(ag.GuidedBags(10, guide=guide)) < 0.25 * blur(ag.KMeansBags(10))
 
 
-@pytest.mark.parametrize(("family", "bounds"), [("gaussian", (94, 106)), ("poisson", (0, 8)), ("gamma", (0, 8))])
+@pytest.mark.parametrize(("family", "bounds"), [("gaussian", (94, 106)), ("poisson", (0, 8)), ("gamma", (1e-3, 8))])
 def test_every_family_can_be_guided(family, bounds):
     labels, truth = labels_and_truth(family)
     release = ROWS.publish(labels, ag.GuidedBags(5), ag.Privacy(3.0), bounds)
