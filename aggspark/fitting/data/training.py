@@ -118,6 +118,11 @@ class TrainingData:
         return all(manifest.strategy not in (None, "group", "label") for manifest in self.manifests)
 
     @property
+    def has_own_totals(self) -> bool:
+        """Whether beside the bags there are totals other than pilots'."""
+        return self.totals is not None and not all(manifest.pilot for manifest in self.totals.manifests)
+
+    @property
     def overlapping(self) -> bool:
         """Whether some rows are members of several bags."""
         return any(len(manifest.reports) > 1 for manifest in self.manifests)

@@ -91,7 +91,9 @@ def curves(data: TrainingData, family: Family) -> Start | None:
     if _failure(data, problem, solution):
         return None
     sample = data.encoding.design(data.sample(_SAMPLE))
-    thetas = [_drawn_in(theta, sample, family) for theta in (solution.theta, *solution.without_fifth)]
+    thetas = [solution.theta, *solution.without_fifth]
+    if not data.has_own_totals:  # Trees see only bags, and could not win back what only such totals show.
+        thetas = [_drawn_in(theta, sample, family) for theta in thetas]
     alone, whole, *others = (
         Linear(**_in_input_units(replace(solution, theta=theta), data.encoding, intercept=True), l2=solution.l2)
         for theta in (solution.theta, *thetas)
@@ -165,7 +167,7 @@ def _problem(data: TrainingData, task: Task) -> Problem:
         laplace_counts=task.family is BINOMIAL and data.has_laplace_counts,
         mean_exposure=data.mean_exposure,
     )
-    if data.totals and not all(manifest.pilot for manifest in data.totals.manifests):
+    if data.has_own_totals:
         problem = problem.without_errors("the totals and the bags may be of the same rows")
     if data.overlapping:
         return problem.without_errors("the bags share rows, so their labels are not independent")

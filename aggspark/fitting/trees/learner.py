@@ -12,7 +12,6 @@ from aggspark.fitting.objective.bags import MIN_BAGS
 from aggspark.fitting.objective.families import BINOMIAL
 from aggspark.fitting.trees.binning import SAMPLE_ROWS, Binning
 from aggspark.fitting.trees.order import Grown, Order
-from aggspark.fitting.trees.restoring import restored
 
 log = logging.getLogger(__name__)
 
@@ -91,10 +90,7 @@ class Trees(Learner):
         grown, doubts = run(order, data, self.workers)
         reason = _REASONS[method] if task.method == "auto" else ""
         notes = tuple(_notes(order, grown))
-        forest = grown.forest
-        if task.start and data.totals and not all(manifest.pilot for manifest in data.totals.manifests):
-            forest = restored(forest, task.start.alone, data, task.family)
-        return Outcome(forest, method, reason, failure=_failure(grown), doubts=tuple(doubts), notes=notes)
+        return Outcome(grown.forest, method, reason, failure=_failure(grown), doubts=tuple(doubts), notes=notes)
 
 
 def _failure(grown: Grown) -> str | None:
