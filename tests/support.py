@@ -14,10 +14,24 @@ from aggspark.models.fitted import Fitted
 from aggspark.models.linear import Linear
 from aggspark.releases.release import contents_of
 
-# Tests run many tiny jobs. The JVM's optimising compiler never pays its way on those, and nor does generated code.
-QUICK = {
+# Tests run many tiny jobs. The JVM's optimising compiler never pays its way on those.
+LEAN = {
     "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
     "spark.sql.shuffle.partitions": "2",
+}
+# Nor does planning, which is half their time. The tests on a cluster and from the wheel leave it as users have it.
+QUICK = LEAN | {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.subexpressionElimination.enabled": "false",
+    "spark.sql.lightweightPlanChangeValidation": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.maxPlanStringLength": "200",
+    "spark.databricks.delta.stats.collect": "false",
+    "spark.databricks.delta.stats.skipping": "false",
 }
 
 

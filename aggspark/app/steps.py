@@ -27,7 +27,7 @@ from aggspark.features.columns import FeatureList
 from aggspark.features.selection import choose_features
 from aggspark.fitting.checks import check_bounds
 from aggspark.fitting.fit import checked_task
-from aggspark.fitting.learner import Layout
+from aggspark.fitting.learner import Layout, Learner, Task
 from aggspark.models.history import History
 from aggspark.models.model import Model, fitted_of
 from aggspark.privacy.terms import Privacy
@@ -99,6 +99,7 @@ class Steps:
         self._summarise(self.release, self.inputs)
 
     def fit(self) -> None:
+        self._checked_task()
         if self.job.mlflow:
             select_experiment(self.job.mlflow)
         self._fit()
@@ -201,10 +202,7 @@ class Steps:
     def _check_ahead(self) -> None:
         """A release cannot be taken back, so what is wrong with the later steps should show first."""
         job, spec = self.job, self.job.model
-        learner, task = checked_task(
-            spec.chosen_learner(), spec.chosen_family(), spec.method, spec.l2, spec.intercept, spec.decay
-        )
-        check_paths(spec)
+        learner, task = self._checked_task()
         if job.label and not job.reports and not spec.releases:
             strategy, private = (job.bagging or {}).get("strategy"), isinstance(job.privacy, Privacy)
             learner.check(task, Layout(fitted_as(job.release.aggregate), job.release.members, strategy, private))
@@ -212,9 +210,15 @@ class Steps:
         if job.mlflow:
             select_experiment(job.mlflow)
 
+    def _checked_task(self) -> tuple[Learner, Task]:
+        spec = self.job.model
+        check_paths(spec)
+        return checked_task(
+            spec.chosen_learner(), spec.chosen_family(), spec.method, spec.l2, spec.intercept, spec.decay
+        )
+
     def _fit(self) -> None:
         spec, gate = self.job.model, self.job.gate
-        check_paths(spec)
         if spec.last:
             recent = Recent(tables_of(self.store), self.job.release.name, spec.last + (gate.holdout if gate else 0))
             days, later = like_the_last(recent.days), recent.later

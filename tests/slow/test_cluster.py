@@ -12,7 +12,7 @@ import pytest
 import aggspark as ag
 from aggspark.app.demo import generate_clicks
 from aggspark.app.session import delta_settings
-from tests.support import QUICK, curved_table, files_under, labels_in_files
+from tests.support import LEAN, curved_table, files_under, labels_in_files
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,8 +21,8 @@ def submit(folder, script, *arguments):
     home = Path(pyspark.__file__).parent
     settings = {
         **delta_settings(),
-        **QUICK,
-        "spark.executor.defaultJavaOptions": QUICK["spark.driver.defaultJavaOptions"],
+        **LEAN,
+        "spark.executor.defaultJavaOptions": LEAN["spark.driver.defaultJavaOptions"],
         "spark.databricks.delta.snapshotPartitions": 1,
         "spark.ui.enabled": "false",
     }

@@ -48,6 +48,17 @@ def slope():
     return ag.Model.load("model").coefficients["x"]
 
 
+def spark_jobs(spark, command, last):
+    spark.sparkContext.setLocalProperty("spark.jobGroup.id", f"last {last}")
+    assert (
+        len(command("fit", f"--set=model.last={last}", f"--set=model.path={last}", day=6)["model"]["releases"]) == last
+    )
+    spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
+    jobs = spark.sparkContext.statusTracker().getJobIdsForGroup(f"last {last}")
+    assert jobs
+    return len(jobs)
+
+
 def test_only_the_rule_replaces_a_model_and_one_can_go_back(spark, command):
     assert [command("run", day=day)["gate"]["outcome"] for day in (1, 2)] == ["replaced", "kept"]
     third = command("run", "--set=gate.replace=if_better", day=3)
@@ -76,6 +87,7 @@ def test_only_the_rule_replaces_a_model_and_one_can_go_back(spark, command):
     ]:
         assert command("run", *words, day=day)["error"]["kind"] == kind
     assert command("ledger")["ledger"]["scopes"]["2026-12-06"]["remaining"] == {"epsilon": 0, "delta": 0}
+    assert spark_jobs(spark, command, last=5) == spark_jobs(spark, command, last=2)
     assert command("plan")["plan"]["viable"]
     metrics = command("evaluate", "--set=evaluate.release=2026-12-06")["metrics"]
     assert metrics["calibration_low"] < metrics["calibration"] < metrics["calibration_high"] < 1.3

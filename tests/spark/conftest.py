@@ -1,4 +1,4 @@
-"""One Spark session and one store for all the tests. AGGSPARK_CONNECT=1 makes the session a Spark Connect one."""
+"""One Spark session for all the tests, and a store for each file. AGGSPARK_CONNECT=1 makes the session a Spark Connect one."""
 
 import os
 import uuid
@@ -34,12 +34,13 @@ def spark(tmp_path_factory):
         session.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def store(spark, tmp_path_factory):
+    """A ledger of hundreds of entries would slow every publish."""
     return ag.Store(spark, tmp_path_factory.mktemp("lake") / "store")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def publish(store):
     """`ag.publish` into the shared store under a fresh name, by default without privacy."""
     return lambda df, **settings: ag.publish(

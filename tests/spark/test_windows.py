@@ -102,18 +102,6 @@ def test_a_model_of_all_windows_is_judged_on_a_day_with_one(lake):
         ag.evaluate(ag.fit(early[1], "binomial"), late)
 
 
-def test_reading_more_days_starts_no_more_spark_jobs(spark, lake):
-    def jobs(last):
-        group = uuid.uuid4().hex
-        spark.sparkContext.setJobGroup(group, "")
-        days = Recent(tables_of(lake[0]), "2026-12-03", last).days
-        ag.fit([day[0] for day in days], "binomial", learner=ag.Trees(depth=2, rounds=3))
-        spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
-        return len(spark.sparkContext.statusTracker().getJobIdsForGroup(group))
-
-    assert 0 < jobs(2) <= jobs(1)
-
-
 def test_what_would_count_a_label_twice_or_other_rows_is_refused(spark, lake, store):
     own, frames, publish, early, late = lake
     before, same = contents(tables_of(own).address), {"label": LATE, "bagging": ag.SameBags(early[1])}
