@@ -1,4 +1,4 @@
-"""One Spark session for all the tests, and a store for each file. AGGSPARK_CONNECT=1 makes the session a Spark Connect one."""
+"""One Spark session for all the tests, and a store for each file. AGGSPARK_CONNECT=1 uses Spark Connect."""
 
 import os
 import uuid
