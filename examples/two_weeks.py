@@ -63,10 +63,12 @@ def main() -> list[dict]:
         clicks_of(day).to_parquet(f"lake/clicks/{day}.parquet", coerce_timestamps="us")
     results = [run(day) for day in sorted([*DAYS, RETRIED])]
 
-    model, tomorrow = ag.Model.load("out/daily-model"), clicks_of(DAYS[-1] + timedelta(1))
+    model = ag.Model.load("out/daily-model")
     print(model.summary())
-    print(f"Tomorrow it predicts {model.predict(tomorrow).sum():,.0f} conversions, of {tomorrow.truth.sum():,.0f}.")
-    print("The report is out/daily.html.")
+    for day in DAYS[-5::2]:
+        clicks = clicks_of(day)
+        print(f"For {day} it predicts {model.predict(clicks).sum():,.0f} conversions, of {clicks.truth.sum():,.0f}.")
+    print("It trails the drift by a few days, which a lower `decay` would shorten. The report is out/daily.html.")
     return results
 
 

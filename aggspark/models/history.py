@@ -16,7 +16,7 @@ class Comparison(Stored):
 
     def __str__(self) -> str:
         word = {True: "better", False: "worse", None: "too close to tell"}[self.better]
-        return f"{word}: {self.difference:+.2g} ({self.interval[0]:+.2g} to {self.interval[1]:+.2g})"
+        return f"{word}: {self.difference:+.2g} ± {self.interval[1] - self.difference:.2g}"
 
 
 class Verdict(Stored):

@@ -87,7 +87,7 @@ def test_only_the_rule_replaces_a_model_and_one_can_go_back(spark, command):
     ]:
         assert command("run", *words, day=day)["error"]["kind"] == kind
     assert command("ledger")["ledger"]["scopes"]["2026-12-06"]["remaining"] == {"epsilon": 0, "delta": 0}
-    assert spark_jobs(spark, command, last=5) == spark_jobs(spark, command, last=2)
+    assert spark_jobs(spark, command, last=5) == spark_jobs(spark, command, last=3)
     assert command("plan")["plan"]["viable"]
     metrics = command("evaluate", "--set=evaluate.release=2026-12-06")["metrics"]
     assert metrics["calibration_low"] < metrics["calibration"] < metrics["calibration_high"] < 1.3
