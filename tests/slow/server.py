@@ -25,5 +25,5 @@ if __name__ == "__main__":
         for rows in (pd.DataFrame(expected["rows"]), pa.table(expected["rows"])):
             np.testing.assert_allclose(model.predict(rows), predictions, rtol=1e-6)
         model.to_onnx("model.onnx")
-        assert "binomial" in model.summary() and Path("model.onnx").stat().st_size
+        assert "predicts" in model.summary() and Path("model.onnx").stat().st_size
     print("served")

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import aggspark as ag
+from aggspark.models.history import History
 from aggspark.releases.manifest import Manifest
 from tests.support import by_id
 
@@ -83,12 +84,15 @@ def test_a_bare_infinity_in_an_old_model_is_read_and_not_written_again(tmp_path)
     assert ag.Model.load(tmp_path / "m").standard_errors["x0"] == float("inf")
 
 
-def test_version_2_has_a_pilot_bins_responses_and_trees(spark, tmp_path):
+def test_version_2_has_a_pilot_bins_responses_windows_and_trees(spark, tmp_path):
     folder = V1.with_name("v2")
     expected = json.loads((folder / "expected.json").read_text())
     store, rows = ag.Store(spark, shutil.copytree(folder / "store", tmp_path / "store")), pd.DataFrame(expected["rows"])
     assert list(by_id(store.open("guided").bags, "bag_id").label) == expected["labels"]
-    assert store.ledger().count() == 3
+    assert store.ledger().count() == 5
+    windows = ag.fit([store.open("early"), store.open("late")], ag.Tweedie(1.3), l2=1)
+    np.testing.assert_allclose(windows.predict(rows), expected["predictions"]["windows"], rtol=1e-2)
+    assert History.load(str(folder / "windows")).number_of(ag.Model.load(folder / "curves")) == 1
     for name, predictions in expected["linear"].items():
         np.testing.assert_allclose(ag.fit(store.open(name), l2=0).predict(rows), predictions, atol=1e-3)
     for name, predictions in expected["predictions"].items():
