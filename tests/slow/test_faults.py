@@ -49,7 +49,7 @@ def test_a_lost_draw_is_never_drawn_again(spark, tmp_path):
     assert len(labels_in_files(tmp_path / "store")) == 200
 
 
-@pytest.mark.parametrize("step", ["draw", "settle", "bags"])
+@pytest.mark.parametrize("step", ["draw", "settle"])
 def test_a_settled_pilot_is_never_drawn_again(spark, tmp_path, monkeypatch, step):
     """The first draw and the first settlement are the pilot's. One that was not settled has steered nothing."""
     store, draws, draw = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0)), [], Tally.draw

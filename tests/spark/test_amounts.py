@@ -21,7 +21,6 @@ def policies(spark, tmp_path_factory):
     return in_a_file(spark, TABLE, tmp_path_factory.mktemp("policies"))
 
 
-@pytest.mark.portable
 def test_a_model_with_an_exposure_predicts_alike_everywhere(policies, publish, tmp_path):
     release = publish(policies, id="id", label=LABEL, bagging=ag.KMeansBags(5))
     for learner in ("linear", ag.Trees(depth=3, rounds=30)):
