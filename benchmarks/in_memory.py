@@ -25,7 +25,7 @@ from aggspark.releases.contents import Contents
 from aggspark.releases.manifest import PILOT_BAG, Settings
 from aggspark.releases.pilot import Pilot, Steerable
 from aggspark.releases.preparing import recipe_for
-from aggspark.releases.protocol import manifest_of
+from aggspark.releases.statement import manifest_of
 
 
 class HeldContents(Contents):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import aggspark as ag
@@ -29,7 +30,6 @@ QUICK = LEAN | {
     "spark.sql.lightweightPlanChangeValidation": "false",
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
-    "spark.sql.maxPlanStringLength": "200",
     "spark.databricks.delta.stats.collect": "false",
     "spark.databricks.delta.stats.skipping": "false",
 }
@@ -109,6 +109,18 @@ def files_under(*folders):
 def contents(folder):
     """Every file of a store, to show that nothing changed."""
     return {path: path.read_bytes() for path in files_under(folder)}
+
+
+def holders(folder, text):
+    """The files under a folder that hold this text: in their bytes, or in Parquet once it is unpacked."""
+
+    def unpacked(path):
+        content = path.read_bytes()
+        return content + (
+            str(pq.ParquetFile(path).read().to_pydict()).encode() if content[4:].endswith(b"PAR1") else b""
+        )
+
+    return [path for path in files_under(folder) if text.encode() in unpacked(path)]
 
 
 def labels_in_files(store_folder):

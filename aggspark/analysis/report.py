@@ -16,10 +16,12 @@ from aggspark.core.frames import require_frame
 from aggspark.models.history import Verdict
 from aggspark.models.model import Model, fitted_of
 from aggspark.models.predictor import Coefficients
-from aggspark.privacy.ledger import History
+from aggspark.privacy.history import History
 from aggspark.releases.diagnostics import retained_variance
 from aggspark.releases.release import Release, contents_of
+from aggspark.releases.spending import Spending, units_text
 from aggspark.releases.store import Store, tables_of
+from aggspark.releases.store_tables import LedgerLost
 
 MAX_COEFFICIENTS = 40
 MAX_COLUMNS = 20
@@ -64,8 +66,11 @@ def render_report(
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text("utf-8"))
     table = fitted.predictor.coefficient_table(fitted.encoding)
     curve, effects = fitted.predictor.learning_curve(), [] if table else sampled_effects(contents, fitted, rows)
-    ledger = tables_of(store).ledger.history()
-    days = timeline(tables_of(store), ledger, contents, verdicts)
+    try:
+        spending, lost = Spending.of(tables_of(store)), None
+    except LedgerLost as error:
+        spending, lost = Spending(History(), [], []), str(error)
+    days = timeline(tables_of(store), spending, contents, verdicts)
     return template.render(
         page,
         days=days,
@@ -78,8 +83,9 @@ def render_report(
         fitted=fitted,
         release_facts=[fact for fact in contents.describe() if fact[0] != "privacy"],
         model_facts=[fact for fact in fitted.describe() if _NO_ERRORS not in fact[1]],
-        odds=_odds(facts.privacy.epsilon) if facts.privacy else None,
-        **_budget(ledger, facts.privacy.scope if facts.privacy else None),
+        odds=_odds(facts.privacy.epsilon + facts.guide_epsilon) if facts.privacy and facts.is_private else None,
+        ledger_lost=lost,
+        **_budget(spending, facts.privacy.scope if facts.privacy else None),
         linear=table and _coefficients(table, fitted.encoding.feature_names()),
         no_intervals=next((note for note in fitted.notes if _NO_ERRORS in note), None),
     )
@@ -90,20 +96,22 @@ def _odds(epsilon: float) -> str | None:
     return None if epsilon > 10 else f"{np.exp(epsilon):,.{3 if epsilon < 0.1 else 2}f}"
 
 
-def _budget(history: History, own: str | None) -> dict[str, Any]:
+def _budget(spending: Spending, own: str | None) -> dict[str, Any]:
     """The release's own scope first, and then the most recently charged."""
-    charged = [entry.scope for entry in reversed(history.charges)]
-    names = [name for name in dict.fromkeys([own, *charged]) if name is not None]
+    history, charged = spending.history, spending.by_scope()
+    names = [name for name in dict.fromkeys([own, *(e.scope for e in reversed(spending.charges))]) if name in charged]
     scopes = [
         {
             "name": name,
-            "releases": charged.count(name),
-            "spent": [float(term) for term in history.spent(name)],
+            "unit": units_text(charged[name]),
+            "releases": len(charged[name]),
+            "spent": spending.spent(name),
             "left": [float(term) for term in history.remaining(name) or ()],
         }
-        for name in names[:MAX_SCOPES]
+        for name in filter(None, names[:MAX_SCOPES])
     ]
-    return {"budget": history.budget, "scopes": scopes, "hidden_scopes": len(names) - len(scopes)}
+    lifetime = spending.lifetime_text() if spending.charges else None
+    return {"budget": history.budget, "scopes": scopes, "hidden_scopes": len(names) - len(scopes), "lifetime": lifetime}
 
 
 def _gaps(bags: pd.DataFrame) -> dict[str, float]:

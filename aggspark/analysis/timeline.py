@@ -7,11 +7,11 @@ import numpy as np
 
 from aggspark.fitting.data.blanks import blank_releases
 from aggspark.models.history import Verdict
-from aggspark.privacy.ledger import History
 from aggspark.releases.contents import Contents
 from aggspark.releases.days import window_text
 from aggspark.releases.recent import Recent
 from aggspark.releases.release import contents_of
+from aggspark.releases.spending import Spending
 from aggspark.releases.store_tables import StoreTables
 
 MAX_DAYS = 30
@@ -38,7 +38,7 @@ class Entry:
     verdicts: list[Verdict]
 
 
-def timeline(store: StoreTables, ledger: History, release: Contents, verdicts: Sequence[Verdict]) -> list[Entry]:
+def timeline(store: StoreTables, spending: Spending, release: Contents, verdicts: Sequence[Verdict]) -> list[Entry]:
     """Oldest first, up to the release's own day. It is empty where there is no run to show."""
     if not release.origin or release.origin.store != store.address:
         return []
@@ -53,8 +53,8 @@ def timeline(store: StoreTables, ledger: History, release: Contents, verdicts: S
             mean = Mean(total / rows, _Z * float(np.sqrt(each.total_noise())) / rows, each in blank)
             means[window_text([window]) if window else "final"] = mean
         scope = facts.privacy.scope if facts.privacy else None
-        spent = float(ledger.spent(scope)[0]) if scope else None
-        left = float(remaining[0]) if scope and (remaining := ledger.remaining(scope)) else None
+        spent = spending.spent(scope)[0] if scope and facts.is_private and spending.charges else None
+        left = float(remaining[0]) if scope and (remaining := spending.history.remaining(scope)) else None
         entries.append(Entry(facts.name, facts.rows, means, spent, left, [v for v in verdicts if v.day == facts.name]))
     return entries if len(entries) > 1 or verdicts else []
 

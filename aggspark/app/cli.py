@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 from aggspark.app.demo import run_demo
 from aggspark.app.inputs import first_line, open_input
 from aggspark.app.job import Job
-from aggspark.app.job_file import load_job
+from aggspark.app.job_file import job_of_store, load_job
 from aggspark.app.outcome import Outcome
 from aggspark.app.sections import MainInput
 from aggspark.app.session import local_session
@@ -40,7 +40,20 @@ _JOB_COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "plan": (Steps.plan, "rank the ways to publish, without reading a label"),
     "report": (Steps.report, "write an HTML page about the release and the model"),
     "ledger": (Steps.ledger, "print what a store's releases have spent"),
+    "delete": (Steps.delete, "remove a release from a store and its files"),
+    "expire": (Steps.expire, "delete the releases that are past a date or the retention period"),
+    "erase": (Steps.erase, "remove some members from every release of a store"),
 }
+_OWN_ARGUMENTS: dict[str, dict[str, dict[str, Any]]] = {
+    "rollback": {"--to": {"type": int, "metavar": "VERSION", "help": "default: the one before that in service"}},
+    "delete": {"name": {"metavar": "NAME", "help": "the release"}},
+    "expire": {"--before": {"metavar": "DATE", "help": "default: release.retention_days ago"}},
+    "erase": {
+        "ids": {"nargs": "*", "metavar": "ID", "help": "the members' ids"},
+        "--ids-from": {"metavar": "FILE", "help": "a Delta, Parquet or CSV table with the id column"},
+    },
+}
+_STORE_COMMANDS = ("ledger", "delete", "expire", "erase")
 
 _INTERRUPTED = "Interrupted. Run the same command again to finish."
 _NOISY_LOGGERS = ("SQLQueryContextLogger", "DataFrameQueryContextLogger", "py4j.clientserver", "py4j.java_gateway")
@@ -101,11 +114,11 @@ def _parser() -> argparse.ArgumentParser:
     for name, (_, purpose) in _JOB_COMMANDS.items():
         added = command(name, purpose)
         added.add_argument(
-            "job", metavar="JOB.toml", help="the job file" + ", or a store's folder" * (name == "ledger")
+            "job", metavar="JOB.toml", help="the job file" + ", or a store's folder" * (name in _STORE_COMMANDS)
         )
         added.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="override a setting")
-        if name == "rollback":
-            added.add_argument("--to", type=int, metavar="VERSION", help="default: the one before that in service")
+        for flag, options in _OWN_ARGUMENTS.get(name, {}).items():
+            added.add_argument(flag, **options)
     command("demo", "run the main job on generated ad clicks").add_argument(
         "--out", default="out/demo", metavar="FOLDER"
     )
@@ -145,10 +158,11 @@ def _dispatch(args: argparse.Namespace, outcome: Outcome) -> None:
     elif args.command == "init":
         _init(args, outcome)
     else:
-        bare_store = args.command == "ledger" and (Path(args.job).is_dir() or "://" in args.job)
-        job = Job(release={"store": args.job}) if bare_store else load_job(args.job, args.set)
+        bare_store = args.command in _STORE_COMMANDS and (Path(args.job).is_dir() or "://" in args.job)
+        job = job_of_store(args.job, args.set) if bare_store else load_job(args.job, args.set)
         steps = Steps(_session(job), job, partial(load_job, args.job, args.set), outcome)
-        _JOB_COMMANDS[args.command][0](steps, *[args.to] if args.command == "rollback" else [])
+        own = (getattr(args, flag.lstrip("-").replace("-", "_")) for flag in _OWN_ARGUMENTS.get(args.command, ()))
+        _JOB_COMMANDS[args.command][0](steps, *own)
 
 
 def _init(args: argparse.Namespace, outcome: Outcome) -> None:

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from aggspark.app.csv_input import read_csv
 from aggspark.app.sections import Input
 from aggspark.core.errors import AggsparkError, BadSettings, NoData
-from aggspark.core.frames import quoted
+from aggspark.core.frames import column, find, quoted
 from aggspark.core.locations import catalog_name, literal_path, local_path
 from aggspark.core.tables import Table
 
@@ -32,6 +32,16 @@ def open_input(spark: SparkSession, spec: Input, text: Collection[str] = ()) -> 
         return Opened(opened.df.where(spec.where), f"{opened.description} where {spec.where}", opened.version)
     except AnalysisException as error:
         raise AggsparkError(f"Cannot read {spec.table or spec.path}: {first_line(error)}") from error
+
+
+def read_ids(spark: SparkSession, path: str, id: str | None) -> DataFrame:
+    """A table's id column, or its only one. In a CSV file the first line is a header, so it must be the id's name."""
+    opened = open_input(spark, Input(path=path), [id] if id else [])
+    if id is None and len(opened.df.columns) == 1 and not opened.description.endswith("(CSV)"):
+        return opened.df
+    if id is None:
+        raise BadSettings(f'Which column of "{path}" holds the ids? Name it with --set input.id=NAME.')
+    return opened.df.select(column(find(opened.df, id, "Id").name))
 
 
 def first_line(error: Exception) -> str:

@@ -51,6 +51,15 @@ def load_job(path: str, overrides: Iterable[str] = (), days_back: int = 0) -> Jo
     return Job(**_flatten_spark(_filled(settings, {k: _earlier(v, days_back) for k, v in params.items()})))
 
 
+@checking_settings()
+def job_of_store(location: str, overrides: Iterable[str]) -> Job:
+    """For a command that is given a store in place of a job file."""
+    settings = {"release": {"store": location}}
+    for override in overrides:
+        _override(settings, override)
+    return Job(**_flatten_spark(settings))
+
+
 def _earlier(value: Any, days: int) -> Any:
     if not days or not (day := whole_date(str(value))):
         return value

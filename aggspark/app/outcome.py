@@ -8,8 +8,8 @@ from typing import Any
 from aggspark.core.display import facts_text
 from aggspark.models.history import Verdict
 from aggspark.models.model import Model, fitted_of
-from aggspark.privacy.ledger import History
 from aggspark.releases.release import Release, contents_of, is_from_this_input
+from aggspark.releases.spending import Spending, units_text
 
 
 class Outcome:
@@ -29,7 +29,9 @@ class Outcome:
         lines = [("input", source if read else unread), *contents.describe(), ("store", f"{stored} {store}")]
         self.say(f'Release "{release.name}"', lines)
         self.values["releases"].append(
-            facts.model_dump(mode="json", include={"name", "rows", "bags", "privacy", "same_bags"})
+            facts.model_dump(
+                mode="json", include={"name", "rows", "bags", "privacy", "same_bags", "leaks", "guide_epsilon"}
+            )
             | {
                 "reused": release.reused,
                 "input": source if read else None,
@@ -65,20 +67,43 @@ class Outcome:
         lines = [(name, shown(name)) for name in metrics if not name.endswith(("_low", "_high"))]
         self.say("Evaluation", [("on", source), *lines], metrics=dict(metrics))
 
-    def ledger(self, history: History, store: str) -> None:
+    def ledger(self, spending: Spending, store: str) -> None:
         def terms(pair: Any) -> dict[str, float] | None:
-            return pair and {"epsilon": float(pair[0] or 0), "delta": float(pair[1] or 0)}
+            return pair and {"epsilon": float(pair[0]), "delta": float(pair[1])}
 
-        budget, scopes = history.budget, {}
+        def shown(amount: Mapping[str, float]) -> str:
+            return (
+                "no bound" if math.isinf(amount["epsilon"]) else f"ε = {amount['epsilon']:g}, δ = {amount['delta']:g}"
+            )
+
+        history, budget, scopes = spending.history, spending.history.budget, {}
         limit = f"ε = {budget.epsilon:g}, δ = {budget.delta:g} in each scope" if budget else "none"
-        self.say(f"Ledger of {store}", [("budget", limit), ("charges", len(history.charges))])
-        for scope in dict.fromkeys(entry.scope or "" for entry in history.charges):
-            charges = {e.name: terms((e.epsilon, e.delta)) for e in history.charges if e.scope == scope}
-            totals = {"spent": terms(history.spent(scope)), "remaining": terms(history.remaining(scope))}
-            lines = [*((f'"{name}"', amount) for name, amount in charges.items()), *totals.items()]
-            self.say(f'Scope "{scope}"', [(n, f"ε = {a['epsilon']:g}, δ = {a['delta']:g}") for n, a in lines if a])
-            scopes[scope] = {"charges": charges, **totals}
-        self.values["ledger"] = {"budget": budget and budget.model_dump(), "scopes": scopes}
+        limit += f", and ε = {budget.total:g} in all" if budget and budget.total else ""
+        facts = [("budget", limit), ("charges", str(len(spending.charges)))]
+        facts += [("in all", f"a person who is in every scope has lost {spending.lifetime_text()}")]
+        facts += [("no bound", f'"{name}" has no privacy that holds') for name in spending.unbounded]
+        facts += [("imported", f'"{name}" has only the privacy that its maker gave it') for name in spending.imports]
+        facts += [("deletion", "one is under way or was interrupted: if so, run it again")] * bool(history.unswept)
+        self.say(f"Ledger of {store}", facts)
+        for scope, charges in spending.by_scope().items():
+            amounts = {each.name: terms((each.epsilon, each.delta)) for each in charges}
+            totals = {"spent": terms(spending.spent(scope)), "remaining": terms(history.remaining(scope))}
+            lines = [(f'"{e.name}"' + " (deleted)" * e.deleted, amounts[e.name]) for e in charges] + [*totals.items()]
+            lines_shown = [(name, shown(amount)) for name, amount in lines if amount]
+            self.say(f'Scope "{scope}"', [("protects", units_text(charges)), *lines_shown])
+            scopes[scope] = {"charges": amounts, **totals, "units": list(dict.fromkeys(e.unit for e in charges))}
+        self.values["ledger"] = {
+            "budget": budget and budget.model_dump(),
+            "scopes": scopes,
+            "total": terms(spending.lifetime()),
+            "unbounded": spending.unbounded,
+            "imported": spending.imports,
+            "deleted": [each.name for each in spending.charges if each.deleted],
+        }
+
+    def deleted(self, names: list[str]) -> None:
+        lines = [("release", f'"{name}"') for name in names] or [("releases", "none")]
+        self.say("Deleted", lines, deleted=names)
 
     def as_json(self, command: str | None, error: Mapping[str, str] | None) -> str:
         return json.dumps(_finite({"command": command, "ok": error is None, "error": error, **self.values}))

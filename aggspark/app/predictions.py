@@ -32,7 +32,7 @@ def write_predictions(model: Model, spec: Predict, job: Job, inputs: JobInputs, 
     fitted = fitted_of(model)
     rows, secrets = (
         inputs.other(spec, fitted.encoding).df,
-        [*fitted.label.secrets(), *(each.column for each in job.later)],
+        [*fitted.label.secrets(), *(job.label.secrets() if job.label else ()), *(each.column for each in job.later)],
     )
     hidden = {name.lower() for name in secrets if name}
     scored = model.transform(rows.drop(*(name for name in rows.columns if name.lower() in hidden)))

@@ -1,10 +1,8 @@
 """A job's releases: that of its own day, and the later windows of earlier days that have now closed."""
 
 import logging
-import re
 import warnings
 from collections.abc import Callable, Iterator
-from fractions import Fraction
 
 from pyspark.sql import SparkSession
 
@@ -13,6 +11,7 @@ from aggspark.app.job_inputs import JobInputs, needed
 from aggspark.app.sections import Later
 from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
 from aggspark.features.columns import Label
+from aggspark.privacy.history import exact
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.publish import publish
 from aggspark.releases.recent import later_name
@@ -31,10 +30,6 @@ Earlier = Callable[[int], Job]
 def label_and_privacy(job: Job) -> tuple[Label, Privacy | None]:
     label = needed(job.label, "a [label] section")
     privacy = needed(job.privacy, 'a [privacy] section, or privacy = "none" at the top,')
-    where = job.input.where if job.input else None
-    if where and privacy != "none" and any(re.search(rf"\b{re.escape(n)}\b", where.lower()) for n in label.secrets()):
-        message = "The input is filtered on the label. Which rows are present is public, and privacy does not cover it."
-        warnings.warn(message, AggsparkWarning, stacklevel=1)
     return label, privacy if isinstance(privacy, Privacy) else None
 
 
@@ -62,13 +57,14 @@ def publish_later(spark: SparkSession, job: Job, earlier: Earlier, store: Store)
     if not (job.later and job.label and job.label.window):
         return
     _check(job, earlier(1), store)
-    stored = {each.name: each.label for each in tables_of(store).listing()}
+    listed, history = tables_of(store).state()
+    stored = {name: each.label for name, each in listed.items()}
     for later in job.later:
         due = later.window[1] - job.label.window[1]
         for then in map(earlier, reversed(range(due, due + _CATCH_UP_DAYS))):
             first = needed(then.release.name, "release.name")
             name, label = later_name(first, later.window), stored.get(first)
-            if name in stored or not label or label.window != job.label.window:
+            if name in stored or name in history.deleted or not label or label.window != job.label.window:
                 continue
             inputs = JobInputs(spark, then)
             try:
@@ -102,9 +98,9 @@ def _check(job: Job, yesterday: Job, store: Store) -> None:
     if not isinstance(privacy := job.privacy, Privacy):
         return
     epsilons = [privacy.epsilon, *(each.epsilon or privacy.epsilon for each in job.later)]
-    wanted = sum(Fraction(repr(each)) for each in epsilons), len(epsilons) * Fraction(repr(privacy.spent_delta))
+    wanted = sum(map(exact, epsilons)), len(epsilons) * exact(privacy.spent_delta)
     budget = job.release.budget or tables_of(store).ledger.history().budget
-    if budget and (wanted[0] > Fraction(repr(budget.epsilon)) or wanted[1] > Fraction(repr(budget.delta))):
+    if budget and (wanted[0] > exact(budget.epsilon) or wanted[1] > exact(budget.delta)):
         raise BadSettings(
             f"A day's windows spend ε = {float(wanted[0]):g} and δ = {float(wanted[1]):g} together, and its budget is "
             f"ε = {budget.epsilon:g} and δ = {budget.delta:g}. Give the windows less."

@@ -75,6 +75,7 @@ class ReleaseSection(Section):
     aggregate: str = "mean"
     members: str = "features"
     budget: Budget | None = None
+    retention_days: float | None = Field(default=None, gt=0, le=36_600)
 
 
 class Later(Section):

@@ -94,6 +94,8 @@ def local_settings() -> dict[str, str]:
         "spark.shuffle.file.buffer": "256k",
         # A release is one partition of its tables, so sorting its rows by partition is wasted.
         "spark.sql.maxConcurrentOutputFileWriters": "2",
+        # VACUUM would list a table's files in 10,000 tasks.
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * (os.cpu_count() or 1)),
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
     }
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from aggspark.analysis.evaluation import evaluate
 from aggspark.analysis.plan import plan
 from aggspark.analysis.report import render_report
 from aggspark.app.gate import Judge, Ruling, carry_out, roll_back
-from aggspark.app.inputs import open_input
+from aggspark.app.inputs import open_input, read_ids
 from aggspark.app.job import Job
 from aggspark.app.job_inputs import JobInputs, needed
 from aggspark.app.outcome import Outcome
@@ -22,7 +23,14 @@ from aggspark.app.sections import Evaluate, Gate, ReportSection
 from aggspark.app.serving import check_paths, in_service, put_in_service
 from aggspark.app.tracking import log_to_mlflow, select_experiment
 from aggspark.app.training import fit_model, flat, like_the_last
-from aggspark.core.errors import AggsparkError, AggsparkWarning, LabelsMissing, ModelRejected, checking_settings
+from aggspark.core.errors import (
+    AggsparkError,
+    AggsparkWarning,
+    BadSettings,
+    LabelsMissing,
+    ModelRejected,
+    checking_settings,
+)
 from aggspark.features.columns import FeatureList
 from aggspark.features.selection import choose_features
 from aggspark.fitting.checks import check_bounds
@@ -32,10 +40,12 @@ from aggspark.models.history import History
 from aggspark.models.model import Model, fitted_of
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.bounds import choose_bounds
+from aggspark.releases.deletion import expire
 from aggspark.releases.imports import Report, import_aggregates
 from aggspark.releases.manifest import fitted_as
 from aggspark.releases.recent import Recent
 from aggspark.releases.release import Release
+from aggspark.releases.spending import Spending
 from aggspark.releases.store import Store, tables_of
 
 log = logging.getLogger(__name__)
@@ -68,6 +78,7 @@ class Steps:
 
     def publish(self) -> None:
         """Earlier days' windows come first, so that a day without data does not hold them up."""
+        self._keep_retention()
         for release, inputs in publish_later(self.spark, self.job, self.earlier, self.store):
             self._summarise(release, inputs)
         self.release = publish_own_day(self.job, self.store, self.inputs)
@@ -84,6 +95,7 @@ class Steps:
 
     def import_reports(self) -> None:
         job, reports = self.job, []
+        self._keep_retention()
         for spec in needed(job.reports or None, "a [[reports]] section"):
             settings = spec.model_dump(include={"keys", "label_sum", "proportion", "count", "noise_std"})
             reports.append(Report(df=open_input(self.spark, spec).df, **settings))
@@ -180,7 +192,31 @@ class Steps:
         self.outcome.say("Report", [("written to", path)], report=str(path))
 
     def ledger(self) -> None:
-        self.outcome.ledger(tables_of(self.store).ledger.history(), tables_of(self.store).address)
+        self.outcome.ledger(Spending.of(tables_of(self.store)), tables_of(self.store).address)
+
+    def delete(self, name: str) -> None:
+        self.outcome.deleted(self.store.delete(name))
+
+    def expire(self, before: str | None = None) -> None:
+        self.outcome.deleted(
+            self.store.expire(before or needed(self._oldest_kept(), "release.retention_days, or --before,"))
+        )
+
+    def erase(self, ids: list[str], ids_from: str | None = None) -> None:
+        if bool(ids) == bool(ids_from):
+            raise BadSettings("erase takes either ids or --ids-from FILE. Give one of the two.")
+        found = self.store.erase(read_ids(self.spark, ids_from, self.inputs.id) if ids_from else ids)
+        lines = [(f'"{name}"', f"{count:,} members") for name, count in found.items()]
+        self.outcome.say("Erased", lines or [("members", "none: no release has these ids")], erased=found)
+
+    def _oldest_kept(self) -> datetime | None:
+        days = self.job.release.retention_days
+        return datetime.now(UTC) - timedelta(days) if days else None
+
+    def _keep_retention(self) -> None:
+        """Before publishing, so that a day without data does not put it off."""
+        if (oldest := self._oldest_kept()) and (names := expire(tables_of(self.store), oldest, only_if_due=True)):
+            self.outcome.deleted(names)
 
     @cached_property
     def store(self) -> Store:

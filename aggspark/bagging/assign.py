@@ -26,12 +26,14 @@ def assign_bags(
     features: FeatureList = None,
     id: str | None = None,
     label: Label | str | None = None,
+    unit: str | None = None,
 ) -> DataFrame:
     """`df` with a `bag_id` column. Every bag has at least `min_size` rows, and no row is lost.
 
     Bags hold fewer than twice `min_size`, except under `GroupBags`. They depend on the data and the seed, not on
     partitioning or row order. `features` defaults to every column but the id and the label. If `df` has a label,
-    name it: any other column may shape the bags, which would then reveal it.
+    name it: any other column may shape the bags, which would then reveal it. `unit` is the user column that
+    the bagging's `min_units` counts, for which a bag may grow larger.
     """
     require_frame(df, "The input")
     bagging = Bagging.require(bagging)
@@ -43,11 +45,14 @@ def assign_bags(
     if by_label and label is None:
         raise AggsparkError("LabelBags sorts on the label. Name its column with label=.")
 
-    others = [id, label.column if label else None]
+    if bagging.min_units and unit is None:
+        raise AggsparkError("min_units counts users. Name their column with unit=.")
+
+    others = [id, unit, label.column if label else None]
     described = bagging.reads_features or features is not None
     chosen, guessed = choose_features(df, features, others) if described else (Features(), [])
     if label:
-        refuse_label_among(label, [*chosen.columns(), *bagging.columns(), id], "a feature, a key or the id")
+        refuse_label_among(label, [*chosen.columns(), *bagging.columns(), id, unit], "a feature, a key or the id")
     # Positional names keep dots and spaces away from Arrow.
     names = [find(df, name, "The").name for name in df.columns]
     extra = {"row": F.struct(*(column(name).alias(f"c{i}") for i, name in enumerate(names)))}
@@ -58,7 +63,14 @@ def assign_bags(
         if not described:
             extra["content"] = unlabelled
     preparation = Preparation(
-        chosen, guessed, bagging, id, label if by_label else None, sample_labels=by_label, extra=extra
+        chosen,
+        guessed,
+        bagging,
+        id,
+        label if by_label else None,
+        sample_labels=by_label,
+        unit=(unit, None) if unit else None,
+        extra=extra,
     )
     prepared = preparation.apply(df)
 
@@ -66,7 +78,7 @@ def assign_bags(
         bagged = bagging.with_bags(prepared.rows)
     else:
         space = bagging.space(prepared.sample, prepared.encoding)
-        router, cutter = Router.fit(prepared, space, bagging.min_size), Cutter(bagging, space)
+        router, cutter = Router.fit(prepared, space, prepared.sure_size(bagging)), Cutter(bagging, space)
 
         def work(shard: int, rows: pa.Table) -> Iterator[pa.RecordBatch]:
             yield from pa.table({"row": rows["row"], "bag_id": cutter(shard, rows)}).to_batches()

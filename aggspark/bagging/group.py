@@ -13,8 +13,8 @@ from aggspark.features.encoding import MISSING
 class GroupBags(Bagging):
     """One bag for each value of the columns `by`, however large. Null is a value like any other.
 
-    Groups under `min_size` are merged with the other small groups that share all but their last column, and so
-    on up to one remainder. A remainder under `min_size` joins the smallest bag.
+    Groups under `min_size` or `min_units` are merged with the other small groups that share all but their last
+    column, and so on up to one remainder. A remainder that is still too small joins the smallest bag.
     """
 
     strategy = "group"
@@ -29,14 +29,22 @@ class GroupBags(Bagging):
 
     def with_bags(self, rows: DataFrame) -> DataFrame:
         """Rows with a `guide`, plus their `bag_id` and its `bag_size`."""
-        groups = rows.groupBy("guide").count().withColumn("bag_id", F.lit(None).cast("long"))
+        least, unit = self.min_units or 1, F.col("unit") if self.min_units else F.lit(0)
+        groups = rows.groupBy("guide", unit.alias("unit")).count().withColumn("bag_id", F.lit(None).cast("long"))
         for length in range(len(self.by), 0, -1):
             prefix = F.slice("guide", 1, length)
-            loose = F.sum(F.when(F.col("bag_id").isNull(), F.col("count"))).over(Window.partitionBy(prefix))
-            groups = groups.withColumn("bag_id", F.coalesce("bag_id", F.when(loose >= self.min_size, bag_id(prefix))))
-        sizes = groups.groupBy("bag_id").agg(F.sum("count").alias("size"))
+            loose = Window.partitionBy(prefix, F.col("bag_id").isNull())
+            enough = F.sum("count").over(loose) >= self.min_size
+            if self.min_units:
+                groups = groups.withColumn("rank", F.dense_rank().over(loose.orderBy("unit")))
+                enough &= F.max("rank").over(loose) >= least
+            groups = groups.withColumn("bag_id", F.coalesce("bag_id", F.when(enough, bag_id(prefix))))
+        sizes = groups.groupBy("bag_id").agg(F.sum("count").alias("size"), F.count_distinct("unit").alias("units"))
         first, *others = sizes.orderBy(F.col("bag_id").isNotNull(), "size", "bag_id").head(2)
-        remainder = others[0].bag_id if first.bag_id is None and first.size < self.min_size else 0
+        is_short = first.bag_id is None and (first.size < self.min_size or first.units < least)
+        remainder = others[0].bag_id if is_short else 0
+        if self.min_units:
+            groups = groups.groupBy("guide", "bag_id").agg(F.sum("count").alias("count"))
         bags = groups.withColumn("bag_id", F.coalesce("bag_id", F.lit(remainder)))
         bags = bags.select("guide", "bag_id", F.sum("count").over(Window.partitionBy("bag_id")).alias("bag_size"))
         return rows.join(bags, "guide", "inner").drop("guide")

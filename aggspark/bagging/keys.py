@@ -1,9 +1,15 @@
 """A label-free, pseudo-random key for each row. Samples, ties and the order of rows all follow it."""
 
-from pyspark.sql import Column, DataFrame, Window
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from aggspark.core.errors import AggsparkError
+from aggspark.core.arrow import Arrow, vector
+from aggspark.core.errors import AggsparkError, BadSettings
 from aggspark.core.frames import as_text, column, find_scalar
 
 
@@ -20,22 +26,42 @@ def id_text(df: DataFrame, name: str) -> Column:
     return as_text(find_scalar(df, name, "Id"))
 
 
-def count_rows(df: DataFrame, id: str | None) -> int:
-    """The number of rows, after checking that each has an id of its own."""
+def id_frame(spark: SparkSession, ids: object) -> DataFrame:
+    """Some ids, as the one column `id` of distinct texts."""
+    if not isinstance(ids, DataFrame):
+        if isinstance(ids, pd.DataFrame):  # Going through it would give its columns' names.
+            raise BadSettings('ids is a pandas DataFrame. Give its column of ids, as in table["id"].')
+        values = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+        try:
+            ids = spark.createDataFrame(pa.table({"id": pa.array(list(values)) or pa.array([], pa.string())}))
+        except (pa.ArrowException, OverflowError):
+            raise BadSettings(
+                "ids must be all numbers or all text. Give a list, or a DataFrame of one column."
+            ) from None
+    if len(ids.columns) != 1:
+        raise BadSettings(f"ids has {len(ids.columns)} columns. Select the one that holds the ids.")
+    return ids.select(id_text(ids, ids.columns[0]).alias("id")).dropna().distinct()
+
+
+def count_rows(df: DataFrame, id: str | None, faulty: Column | None = None) -> tuple[int, int]:
+    """The number of rows and of `faulty` ones, after checking that each has an id of its own."""
+    faulty = F.lit(False) if faulty is None else faulty
     if id is None:
-        return df.count()
+        rows, faults = df.agg(F.count("*"), F.count_if(faulty)).collect()[0]
+        return rows, faults
     # Shuffling first skips Spark's partial aggregation, which only wastes time on distinct values.
-    ids = df.select(column(find_scalar(df, id, "Id").name).alias("id")).repartition("id").groupBy("id").count()
-    absent = id_text(ids, "id").isNull()
-    rows, nulls, repeats = ids.agg(
-        F.sum("count"), F.sum(F.when(absent, F.col("count"))), F.count_if(~absent & (F.col("count") > 1))
+    ids = df.select(column(find_scalar(df, id, "Id").name).alias("id"), faulty.alias("faulty")).repartition("id")
+    ids = ids.groupBy("id").agg(F.count("*").alias("count"), F.bool_or("faulty").alias("faulty"))
+    absent, count = id_text(ids, "id").isNull(), F.col("count")
+    rows, nulls, repeats, faults = ids.agg(
+        F.sum(count), F.sum(F.when(absent, count)), F.count_if(~absent & (count > 1)), F.count_if("faulty")
     ).collect()[0]
     remedy = "Give each row an id of its own, or leave the id out."
     if nulls:
         raise AggsparkError(f'Id column "{id}" has {nulls:,} null or NaN values. {remedy}')
     if repeats:
         raise AggsparkError(f'Id column "{id}" has {repeats:,} duplicate values. {remedy}')
-    return rows or 0
+    return rows or 0, faults
 
 
 def keyed_by_id(rows: DataFrame, seed: int) -> DataFrame:
@@ -70,9 +96,21 @@ def _key(seed: int, *identity: Column) -> dict[str, Column]:
 def keep_per_unit(rows: DataFrame, most: int) -> DataFrame:
     """At most `most` rows for each `unit`, chosen by key."""
     place = F.row_number().over(Window.partitionBy("unit").orderBy("key", "tie"))
-    return rows.withColumn("place", place).where(F.col("place") <= most).drop("place", "unit")
+    return rows.withColumn("place", place).where(F.col("place") <= most).drop("place")
 
 
 def in_share(identity: Column, share: float, seed: int) -> Column:
     """True for about this share of the identities, whatever their keys are used for."""
     return F.pmod(F.xxhash64(F.lit("share"), F.lit(seed).cast("long"), identity), F.lit(2**20)) < share * 2**20
+
+
+def mark_of(columns: list[str]) -> Column:
+    """A small hash of what is public in a row. Two passes that met the same rows have the same sum of marks."""
+    # Single precision forgives the last digits of a sum that Spark adds up in another order each time.
+    others = [name for name in ("unit", "guide") if name in columns]
+    mark = F.hash("key", F.col("numeric").cast("array<float>"), "slots", *others)
+    return mark.bitwiseXOR(F.col("label").isNull().cast("int")) if "label" in columns else mark
+
+
+def marks_of(rows: Arrow) -> np.ndarray:
+    return np.asarray(vector(rows, "mark").sum(dtype=np.int64) if "mark" in rows.column_names else 0)

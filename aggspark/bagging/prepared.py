@@ -7,7 +7,16 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.bagging.keys import count_rows, id_text, in_share, keep_per_unit, keyed_by_content, keyed_by_id
+from aggspark.bagging.keys import (
+    count_rows,
+    id_text,
+    in_share,
+    keep_per_unit,
+    keyed_by_content,
+    keyed_by_id,
+    mark_of,
+    marks_of,
+)
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.arrow import Arrow, vector
 from aggspark.core.errors import AggsparkError, NoData
@@ -27,8 +36,8 @@ _LOW_BITS = 2**32 - 1
 
 @dataclass(frozen=True)
 class PreparedRows:
-    """`rows` has the columns `key`, `tie`, `numeric` and `slots`, and where they apply `id`, `label`, `guide` and
-    `pilot`.
+    """`rows` has the columns `key`, `tie`, `numeric` and `slots`, and where they apply `id`, `label`, `guide`, `pilot`,
+    `mark` and a hashed `unit`.
     """
 
     rows: DataFrame
@@ -38,6 +47,13 @@ class PreparedRows:
     """A bounded subset of `rows` in the order of their keys. It depends on the data and the seed alone."""
     dropped: int = 0
     """The input's rows that were past their user's limit."""
+    marks: int | None = None
+    """The sum of the rows' marks, in the pass that took the sample."""
+    rows_per_unit: int = 1
+
+    def sure_size(self, bagging: Bagging) -> int:
+        """So many rows are enough for a bag, whichever they are."""
+        return max(bagging.min_size, ((bagging.min_units or 1) - 1) * self.rows_per_unit + 1)
 
 
 @dataclass(frozen=True)
@@ -50,45 +66,67 @@ class Preparation:
     id: str | None = None
     label: Label | None = None
     sample_labels: bool = False
-    unit: tuple[str, int] | None = None
-    """A user column, and how many rows to keep for each user."""
+    unit: tuple[str, int | None] | None = None
+    """A user column, and how many rows to keep for each user, or None for all."""
     extra: Mapping[str, Column] = field(default_factory=dict)
     """More columns for `rows`. Without an id, `content` tells rows apart and `twin` orders equal ones."""
     secret: str = ""
+    """Set under privacy. The sample is then taken in a pass that does not read the label."""
+    marked: bool = False
+    """Whether to add up marks, by which a later pass can tell that it met the same rows."""
     pilot_share: float = 0.0
     """About this share of the rows, or of the users, get a true `pilot`."""
 
     def apply(self, df: DataFrame) -> PreparedRows:
         guided, columns = self._columns(df)
-        count = count_rows(df, self.id)
+        count, unlabelled = count_rows(df, self.id, columns["label"].isNull() if self.label else None)
         self._require_rows(count)
+        if unlabelled and self.label:
+            self.label.check(df)
         encoding = survey(df, self.features, self.guessed, count)
         if self.bagging.min_size * encoding.values_per_row > MAX_BAG_VALUES:
             raise AggsparkError(
                 f"Bags of {self.bagging.min_size:,} rows with {encoding.values_per_row:,} values each are past the "
                 f"limit of {MAX_BAG_VALUES:,} values a bag. Lower min_size, or choose fewer features."
             )
-        fault = has_fault(df, encoding)
-        for name in columns.keys() & {"label", "unit"}:
-            fault |= columns[name].isNull()
-        rows = self._keyed(encode(guided, encoding, fault=fault, suspect=may_be_huge(df, encoding), **columns))
+        fault = has_fault(df, encoding) | (columns["unit"].isNull() if self.unit else F.lit(False))
+        encoded = encode(guided, encoding, fault=fault, suspect=may_be_huge(df, encoding), **columns)
+        rows, given = self._kept(encoded), count
+        public = self._kept(encoded.drop("label")) if self.secret else rows
+        if self.unit:
+            # The check has to see every row, or a bad one would be refused under some seeds only.
+            self._explain_faults(df, encoding)
+            count = self._count_kept(public)
+        sample, marks = self._sample(public, count, encoding)
+        if len(_faulty(sample, encoding)):
+            self._explain_faults(df, encoding)
+            raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
+        encoding, rows = with_scaling(encoding, sample, self.features.bins), rows.drop("fault", "suspect", "twin")
+        most = (self.unit and self.unit[1]) or 1
+        return PreparedRows(rows, count, encoding, sample, given - count, marks if self.marked else None, most)
+
+    def _kept(self, encoded: DataFrame) -> DataFrame:
+        rows = self._keyed(encoded)
         if self.pilot_share:
             rows = rows.withColumn(
                 "pilot", in_share(F.col("unit" if self.unit else "key"), self.pilot_share, self.bagging.seed)
             )
-        given = count
-        if self.unit:
-            # The check has to see every row, or a bad one would be refused under some seeds only.
-            self._explain_faults(df, encoding)
+        if self.unit and self.unit[1]:
             rows = keep_per_unit(rows, self.unit[1])
-            count = rows.count()
-            self._require_rows(count)
-        sample = self._sample(rows, count, encoding)
-        if len(_faulty(sample, encoding)):
-            self._explain_faults(df, encoding)
-            raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
-        encoding = with_scaling(encoding, sample, self.features.bins)
-        return PreparedRows(rows.drop("fault", "suspect", "twin"), count, encoding, sample, given - count)
+        if self.marked:
+            rows = rows.withColumn("mark", mark_of(rows.columns))
+        return rows.withColumn("unit", F.xxhash64("unit")) if self.bagging.min_units else rows.drop("unit")
+
+    def _count_kept(self, rows: DataFrame) -> int:
+        least = self.bagging.min_units
+        count, units = rows.agg(F.count("*"), F.count_distinct("unit") if least else F.lit(0)).collect()[0]
+        self._require_rows(count)
+        if least and units < least:
+            raise NoData(
+                f"The input has {units:,} users, fewer than one bag of min_units={least:,}. "
+                "Give it more rows, or lower min_units."
+            )
+        return count
 
     def _columns(self, df: DataFrame) -> tuple[DataFrame, dict[str, Column]]:
         guided, guide = self.bagging.guide_column(df)
@@ -110,38 +148,39 @@ class Preparation:
         private = next((F.col(name) for name in ("twin", "label") if name in rows.columns), F.col("fault"))
         return keyed_by_content(rows, public, private, self.bagging.seed, self.secret)
 
-    def _sample(self, rows: DataFrame, count: int, encoding: Encoding) -> pa.Table:
-        """One scan takes the sample and finds out whether any row is faulty."""
+    def _sample(self, rows: DataFrame, count: int, encoding: Encoding) -> tuple[pa.Table, int]:
+        """One scan takes the sample, finds out whether any row is faulty, and adds up the marks."""
         wanted = min(SAMPLE_ROWS, SAMPLE_VALUES // max(encoding.values_per_row, 1))
         threshold = (wanted << 32) // count
-        names = {
-            "key",
-            "tie",
-            "numeric",
-            "slots",
-            "guide",
-            "pilot",
-            "fault",
-            *(["label"] if self.sample_labels else []),
-        }
-        kept = [name for name in rows.columns if name in names]
+        names = {"key", "tie", "numeric", "slots", "guide", "pilot", "fault", *["label"] * self.sample_labels}
+        kept, mark = [name for name in rows.columns if name in names], F.col("mark") if self.marked else F.lit(0)
 
         def until_fault(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             """Keeps the driver's share bounded, however many rows are faulty or suspect."""
             for batch in batches:
-                if len(faulty := _faulty(batch, encoding)):
-                    yield faulty
+                picked = batch.filter(batch["key"].is_valid())
+                faulty = _faulty(picked, encoding)
+                picked = faulty if len(faulty) else picked.filter(vector(picked, "key") & _LOW_BITS < threshold)
+                yield picked
+                others = {"mark": [int(marks_of(batch) - marks_of(picked))]} | {name: [None] for name in kept}
+                yield pa.RecordBatch.from_pydict(others, batch.schema)
+                if len(faulty):
                     return
-                yield batch.filter(vector(batch, "key") & _LOW_BITS < threshold)
 
         if count <= wanted:
-            picked = rows.select(*kept)
+            found = rows.select(*kept, mark.alias("mark"))
         else:
             # Rounded up, the bound is the same for tables of like size, and Spark reuses the code that it compiled.
-            chosen = F.col("key").bitwiseAND(_LOW_BITS) < 1 << threshold.bit_length()
-            picked = rows.where(chosen | F.col("fault") | F.col("suspect")).select(*kept)
-            picked = map_batches(picked, until_fault, picked.schema)
-        return picked.toArrow().sort_by([("key", "ascending"), ("tie", "ascending")])
+            chosen = (
+                (F.col("key").bitwiseAND(_LOW_BITS) < 1 << threshold.bit_length()) | F.col("fault") | F.col("suspect")
+            )
+            # The other rows come as nulls, with only their marks.
+            thin = (F.when(F.col("chosen"), F.col(name)).alias(name) for name in kept)
+            found = rows.withColumn("chosen", chosen).select(*thin, mark.cast("long").alias("mark"))
+            found = map_batches(found, until_fault, found.schema)
+        table = found.toArrow()
+        sample = table.filter(table["key"].is_valid()).drop_columns("mark")
+        return sample.sort_by([("key", "ascending"), ("tie", "ascending")]), int(marks_of(table))
 
     def _require_rows(self, count: int) -> None:
         if count == 0:
@@ -153,8 +192,6 @@ class Preparation:
             )
 
     def _explain_faults(self, df: DataFrame, encoding: Encoding) -> None:
-        if self.label:
-            self.label.check(df)
         check_features(df, encoding)
         if self.unit and (nulls := df.where(as_text(find_scalar(df, self.unit[0], "Unit")).isNull()).count()):
             raise AggsparkError(f'Unit column "{self.unit[0]}" has {nulls:,} null values. Fill or filter those rows.')

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggspark.bagging.kernels.tree import SplitTree
+from aggspark.bagging.kernels.units import with_units
 from aggspark.bagging.prepared import PreparedRows
 from aggspark.bagging.strategy import Bagging, Space
 from aggspark.core.arrow import Arrow, vector
@@ -54,16 +55,17 @@ class Router:
 
 @dataclass(frozen=True)
 class Cutter:
-    """Cuts a shard into bags, and holds every strategy to the floor."""
+    """Cuts a shard into bags, and holds every strategy to its floors."""
 
     bagging: Bagging
     space: Space
 
     def __call__(self, shard: int, rows: pa.Table) -> Ints:
         """Each row's `bag_id`."""
-        k = self.bagging.min_size
+        k, least = self.bagging.least_rows, self.bagging.min_units
         if rows.num_rows >= k:
-            bags = self.bagging.cut(self.space(rows), np.random.default_rng([self.bagging.seed, shard]))
+            sized = self.bagging.model_copy(update={"min_size": k})
+            bags = sized.cut(self.space(rows), np.random.default_rng([self.bagging.seed, shard]))
             if np.bincount(bags).min() >= k:
-                return shard * BAGS_PER_SHARD + bags
+                return shard * BAGS_PER_SHARD + (with_units(bags, vector(rows, "unit"), least) if least else bags)
         raise AggsparkError("A bag came out under min_size, so the input must have changed. Pin its version.")

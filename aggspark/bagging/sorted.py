@@ -11,6 +11,7 @@ from aggspark.core.arrow import vector
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import NUMBERS, as_number, find
 from aggspark.features.encoding import Encoding
+from aggspark.models.fitted import Fitted
 from aggspark.models.model import Model, fitted_of
 from aggspark.models.spark.scoring import prediction
 
@@ -18,7 +19,7 @@ from aggspark.models.spark.scoring import prediction
 class SortedBags(LineBagging):
     """Sorts on a number or date column, or on a model's prediction. Missing values sort after nearly all others.
 
-    A model that was fitted from private releases costs no further privacy here.
+    The bags show something of a model's labels. One from private releases of the same store costs nothing more.
     """
 
     strategy = "sorted"
@@ -28,13 +29,8 @@ class SortedBags(LineBagging):
     def columns(self) -> list[str]:
         return [self.by] if isinstance(self.by, str) else fitted_of(self.by).encoding.columns
 
-    def leak(self, private: bool, members: bool) -> str | None:
-        if private and not isinstance(self.by, str) and fitted_of(self.by).private is False:
-            return (
-                "The model to sort by was fitted without aggspark's privacy, and the bags show something of its "
-                "labels. If those are also this release's labels, epsilon does not hold: sort by a private model."
-            )
-        return None
+    def model(self) -> Fitted | None:
+        return None if isinstance(self.by, str) else fitted_of(self.by)
 
     def guide_column(self, df: DataFrame) -> tuple[DataFrame, Column]:
         if not isinstance(self.by, str):

@@ -13,8 +13,10 @@ from aggspark.bagging.kernels.cuts import even_sizes, optimal_sizes
 from aggspark.core.arrow import Arrow
 from aggspark.core.errors import AggsparkError
 from aggspark.core.spec import Spec
+from aggspark.core.stored import Extended
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Ints
+from aggspark.models.fitted import Fitted
 
 MAX_BAG_SIZE = 100_000
 
@@ -22,18 +24,24 @@ Space = Callable[[Arrow], NDArray[Any]]
 """Maps rows to points, one row each, so that rows which belong together lie close."""
 
 
-class Bagging(Spec):
-    """A way to put rows into bags of at least `min_size`.
+class Bagging(Spec, Extended):
+    """A way to put rows into bags of at least `min_size`, and of at least `min_units` distinct users.
 
     Rows are routed to bounded shards by their points in the strategy's `space`, and each shard is `cut` into bags.
     """
 
     positional = ("min_size",)
+    added = ("min_units",)
     strategy: ClassVar[str]
     reads_features: ClassVar[bool] = False
 
     min_size: int = Field(ge=1, le=MAX_BAG_SIZE)
     seed: int = Field(default=0, ge=0, lt=2**63)
+    min_units: int | None = Field(default=None, ge=1, le=MAX_BAG_SIZE)
+
+    @property
+    def least_rows(self) -> int:
+        return max(self.min_size, self.min_units or 1)
 
     @classmethod
     def require(cls, value: object) -> "Bagging":
@@ -47,6 +55,10 @@ class Bagging(Spec):
 
     def leak(self, private: bool, members: bool) -> str | None:
         """A warning, if its bags could reveal labels in a release with or without privacy and members."""
+        return None
+
+    def model(self) -> Fitted | None:
+        """The model that shapes its bags, which carry something of that model's labels."""
         return None
 
     def guide_column(self, df: DataFrame) -> tuple[DataFrame, Column | None]:

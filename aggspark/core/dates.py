@@ -2,7 +2,9 @@
 
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
+
+from aggspark.core.errors import BadSettings
 
 _MIDNIGHT = r"(?:[T ]0?0:00(?::00(?:\.0+)?)?(?:Z|\+00:?00)?)?"
 _DATE = re.compile(rf"(?<!\d)(?:(\d{{4}})[-/._](\d\d?)[-/._](\d\d?)|(20\d\d)(\d\d)(\d\d))(?!\d){_MIDNIGHT}")
@@ -19,6 +21,14 @@ def with_iso_dates(text: str) -> str:
 
 def whole_date(text: str) -> date | None:
     return date_in(text) if _DATE.fullmatch(text.strip()) else None
+
+
+def moment_of(value: object) -> datetime:
+    """A date is its midnight. Without a zone, the time is local."""
+    try:
+        return datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value).astimezone()  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        raise BadSettings(f'{value!r:.60} is not a date or a time. Write it as "2026-12-24".') from None
 
 
 def _date(found: re.Match[str]) -> date | None:

@@ -1,13 +1,14 @@
-"""A Delta table at a path or in a catalog, and appends to it that happen exactly once."""
+"""A Delta table at a path or in a catalog, and writes to it that happen exactly once."""
 
 import re
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 
 from aggspark.core.errors import AggsparkError
 from aggspark.core.locations import local_path
@@ -25,6 +26,8 @@ _ABSENT = {
 _LOST_RACE = re.compile(r"Concurrent\w+Exception|(Protocol|Metadata)ChangedException|DELTA_CONCURRENT|ALREADY_EXISTS")
 _ATTEMPTS = 5
 
+NO_STATISTICS = "delta.dataSkippingNumIndexedCols"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -33,6 +36,7 @@ class Table:
     in_catalog: bool = False
     marks: tuple[str, ...] = ()
     """Columns that tell a store's table, of any format version, from somebody else's of the same name."""
+    partition: str | None = None
 
     def read(self) -> DataFrame | None:
         """The table as it is now, or None if it has never been written."""
@@ -51,27 +55,44 @@ class Table:
             )
         return df if columns else None
 
-    def append_once(self, df: DataFrame, writer_id: str, version: int = 1, partition: str | None = None) -> None:
+    def append_once(self, df: DataFrame, writer_id: str, version: int = 1) -> None:
         """Append `df`, unless `writer_id` has already committed this version, in which case nothing happens."""
-        writer = df.write.format("delta").mode("append").options(txnAppId=f"aggspark-{writer_id}", txnVersion=version)
-        writer = writer.partitionBy(partition) if partition else writer
+        # Only a new table takes the property. Without it, Delta's log keeps each file's least and greatest values.
+        options = {"txnAppId": f"aggspark-{writer_id}", "txnVersion": str(version), NO_STATISTICS: "0"}
+        self._commit(df.write.mode("append").options(**options))
+
+    def replace(self, column: str, keys: Collection[str], df: DataFrame | None = None) -> None:
+        """Remove the rows that have these keys, and add any `df`, in one step."""
+        assert all(re.fullmatch(r"[\w-]+", key) for key in keys)
+        if keys and (whole := self.read()) is not None:
+            rows, listed = whole.limit(0) if df is None else df, ", ".join(f"'{key}'" for key in keys)
+            options = {"replaceWhere": f"{column} IN ({listed})", "partitionOverwriteMode": "static"}
+            self._commit(rows.write.mode("overwrite").options(**options))
+
+    def _commit(self, writer: DataFrameWriter) -> None:
+        writer = (writer.partitionBy(self.partition) if self.partition else writer).format("delta")
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                with self._lock():
+                with self.lock():
                     return writer.saveAsTable(self.address) if self.in_catalog else writer.save(self.address)
             except Exception as error:
                 if attempt == _ATTEMPTS or not _LOST_RACE.search(str(error)):
                     raise
         return None
 
-    def _lock(self) -> AbstractContextManager[object]:
-        """Delta's commit is not atomic on a local disk, so writers there take turns."""
+    @property
+    def on_disk(self) -> Path | None:
+        """Its folder, if that is on a local disk."""
         path = None if self.in_catalog else local_path(self.address)
         # Databricks mounts object storage at /Volumes and /dbfs: commits are atomic there, and locks unsupported.
-        if path is None or (path.parts[1] in ("Volumes", "dbfs") and Path("/databricks").exists()):
+        return None if path and path.parts[1] in ("Volumes", "dbfs") and Path("/databricks").exists() else path
+
+    def lock(self, name: str = ".lock") -> AbstractContextManager[object]:
+        """Delta's commit is not atomic on a local disk, so writers there take turns."""
+        if (path := self.on_disk) is None:
             return nullcontext()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise AggsparkError(f'Cannot write to "{path.parent}": {error.strerror}. Choose another folder.') from None
-        return FileLock(path.parent / ".lock")
+        return FileLock(path.parent / name)

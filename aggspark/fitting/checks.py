@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar, cast
 
 from aggspark.core.errors import AggsparkError, suggestion
@@ -34,7 +35,8 @@ def release_list(releases: object, taker: str = "fit") -> list[Contents]:
         if (key := (release.name, contents_of(release).manifest.created_at)) in seen:
             raise AggsparkError(f'Release "{release.name}" is listed twice, which would count it twice. List it once.')
         seen.add(key)
-    return [contents_of(release) for release in cast(list[Release], found)]
+    # Copies, which will check their members afresh.
+    return [replace(contents_of(release)) for release in cast(list[Release], found)]
 
 
 def check_numbers(l2: object, intercept: object, decay: object) -> None:

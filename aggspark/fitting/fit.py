@@ -21,9 +21,10 @@ from aggspark.fitting.objective.families import FAMILIES, CompoundPoisson, Tweed
 from aggspark.fitting.trees.learner import Trees
 from aggspark.models.fitted import Fitted
 from aggspark.models.model import Model
+from aggspark.releases.contents import Contents
 from aggspark.releases.days import days_of
 from aggspark.releases.manifest import fitted_as
-from aggspark.releases.release import Release
+from aggspark.releases.release import Release, catch_up
 
 LEARNERS: dict[str, type[Learner]] = {"linear": Glm, "trees": Trees}
 
@@ -52,6 +53,21 @@ def fit(
     contents = release_list(releases)
     if rows is not None:
         require_frame(rows, "rows")
+    try:
+        fitted, doubts = _fitted(contents, learner, task, rows, decay)
+    except Exception:
+        # An erasure may have replaced the releases under this fit.
+        if not sum(map(catch_up, [releases] if isinstance(releases, Release) else releases)):
+            raise
+        fitted, doubts = _fitted(release_list(releases), learner, task, rows, decay)
+    for doubt in doubts:
+        warnings.warn(doubt, AggsparkWarning, stacklevel=2)
+    return Model(fitted)
+
+
+def _fitted(
+    contents: list[Contents], learner: Learner, task: Task, rows: DataFrame | None, decay: float
+) -> tuple[Fitted, list[str]]:
     require_agreement([day.releases[0].manifest for day in days_of(contents)])
     for release in contents:
         check_labels(release, task.family)
@@ -74,28 +90,26 @@ def fit(
     doubts += [*zero_doubts(contents, task.family), *(blind or few_bag_doubts(data, task.family))]
     doubts += [*outcome.doubts, *filter(None, [failure])]
     manifests = [release.manifest for release in contents]
-    for doubt in doubts:
-        warnings.warn(doubt, AggsparkWarning, stacklevel=2)
-    return Model(
-        Fitted(
-            encoding=data.encoding,
-            label=days.label,
-            family=task.family.name,
-            power=task.family.power,
-            base_rate=data.mean_label / data.mean_exposure,
-            arrivals=days.arrivals,
-            predictor=predictor,
-            method=outcome.method,
-            reason=outcome.reason,
-            converged=outcome.converged,
-            releases=days.names,
-            rows=sum(day.manifest.rows for day in days.releases),
-            bags=data.bag_count,
-            private=all(manifest.privacy for manifest in manifests),
-            sound=not failure and not blind,
-            notes=(*doubts, *days.notes, *clipping_notes(manifests), *outcome.notes),
-        )
+    fitted = Fitted(
+        encoding=data.encoding,
+        label=days.label,
+        family=task.family.name,
+        power=task.family.power,
+        base_rate=data.mean_label / data.mean_exposure,
+        arrivals=days.arrivals,
+        predictor=predictor,
+        method=outcome.method,
+        reason=outcome.reason,
+        converged=outcome.converged,
+        releases=days.names,
+        rows=sum(day.manifest.rows for day in days.releases),
+        bags=data.bag_count,
+        private=all(manifest.is_private for manifest in manifests),
+        sources=tuple(dict.fromkeys(source for release in contents for source in release.sources())),
+        sound=not failure and not blind,
+        notes=(*doubts, *days.notes, *clipping_notes(manifests), *outcome.notes),
     )
+    return fitted, doubts
 
 
 @checking_settings()

@@ -20,6 +20,7 @@ from aggspark.features.translation import shortcoming
 from aggspark.guidance.guides import from_model, from_pilot, no_guide
 from aggspark.guidance.sizes import AMOUNT_DISPERSION, Ladder
 from aggspark.guidance.space import GuidedSpace
+from aggspark.models.fitted import Fitted
 from aggspark.models.model import Model, fitted_of
 from aggspark.releases.manifest import Settings
 from aggspark.releases.pilot import Steerable, Totals
@@ -44,13 +45,8 @@ class GuidedBags(Steerable):
     def columns(self) -> list[str]:
         return fitted_of(self.guide).encoding.columns if self.guide else []
 
-    def leak(self, private: bool, members: bool) -> str | None:
-        if private and self.guide and fitted_of(self.guide).private is False:
-            return (
-                "The guide was fitted without aggspark's privacy, and the bags show something of its labels. If those "
-                "are also this release's labels, epsilon does not hold: use a private guide, or none."
-            )
-        return None
+    def model(self) -> Fitted | None:
+        return fitted_of(self.guide) if self.guide else None
 
     def settings(self) -> dict[str, Any]:
         return {"strategy": self.strategy, **self.model_dump(mode="json", exclude={"guide"})}
@@ -74,9 +70,9 @@ class GuidedBags(Steerable):
             guide = no_guide(sample)
         noise /= (bounds[1] - bounds[0]) ** 2 * (1 if bounds == (0, 1) else AMOUNT_DISPERSION)
         ceiling = min(prepared.count // _FEWEST_BAGS, shard_rows(prepared) // 4)
-        ladder = Ladder(guide.fraction, float(guide.fraction(guide.scores).mean()), noise, self.min_size, ceiling)
+        ladder = Ladder(guide.fraction, float(guide.fraction(guide.scores).mean()), noise, self.least_rows, ceiling)
         space = GuidedSpace.fit(guide, encoding, sample, self.seed)
-        return _Steered(min_size=self.min_size, seed=self.seed, points=space, ladder=ladder)
+        return _Steered(min_size=self.min_size, min_units=self.min_units, seed=self.seed, points=space, ladder=ladder)
 
     def space(self, sample: pa.Table, encoding: Encoding) -> Space:
         """For `assign_bags`, which knows of no noise, and so makes every bag as small as it may be."""

@@ -13,6 +13,7 @@ from aggspark.models.forest import Forest
 from aggspark.models.linear import Linear
 from aggspark.models.links import FamilyName, expected_label, score_of
 from aggspark.models.predictor import Predictor
+from aggspark.models.sources import Source
 
 PREDICTORS: dict[str, type[Predictor]] = {kind.learner: kind for kind in (Linear, Forest)}
 
@@ -24,7 +25,7 @@ class Arrival(Stored):
 
 
 class Fitted(Stored, Extended):
-    added = ("power", "base_rate", "arrivals")
+    added = ("power", "base_rate", "arrivals", "sources")
 
     encoding: Encoding
     label: Label
@@ -38,7 +39,7 @@ class Fitted(Stored, Extended):
     rows: int = 0
     bags: int = 0
     private: bool | None = None
-    """Whether every release had aggspark's privacy. None if that was not recorded."""
+    """Whether an ε bounds every release. None if that was not recorded."""
     sound: bool = True
     """False if the fit failed, noise swamped it, or its bags could not identify it."""
     notes: tuple[str, ...] = ()
@@ -49,6 +50,12 @@ class Fitted(Stored, Extended):
     """The released mean label, for each unit of any exposure: the constant that it has to beat."""
     arrivals: tuple[Arrival, ...] = ()
     """How the label is spread over its windows."""
+    sources: tuple[Source, ...] = ()
+
+    def lineage(self) -> tuple[Source, ...]:
+        """A model of version 1 has only its releases' names, which their own store can look up."""
+        store = "" if self.private else "unknown"
+        return self.sources or tuple(Source(name=name, store=store) for name in self.releases or ["unknown"])
 
     def to_record(self) -> dict[str, Any]:
         """Plain JSON values. The predictor's fields lie beside the others, where version 1 has them."""

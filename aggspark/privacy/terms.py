@@ -39,9 +39,13 @@ class Privacy(Spec):
 
 
 class Budget(Spec):
-    """The total ε and δ that a store's releases may spend in each scope."""
+    """The total ε and δ that a store's releases may spend in each scope.
+
+    `total` caps ε summed over all scopes, which is what a person who is in every one of them can lose.
+    """
 
     positional = ("epsilon", "delta")
 
     epsilon: float = Field(gt=0)
     delta: float = Field(default=0.0, ge=0, lt=1)
+    total: float | None = Field(default=None, gt=0)

@@ -17,8 +17,9 @@ from aggspark.features.columns import Label
 from aggspark.features.matrix import Floats
 from aggspark.features.selection import refuse_label_among
 from aggspark.privacy.histogram import EDGES, Histogram
+from aggspark.privacy.history import Request
 from aggspark.privacy.terms import Privacy
-from aggspark.releases.protocol import answer_once
+from aggspark.releases.settled import answer_once
 from aggspark.releases.store import Store, tables_of
 
 _SURE, _LIKELY = 7.0, 2.0
@@ -42,7 +43,9 @@ def choose_bounds(
     histogram = Histogram.calibrate(privacy)
     settings = "bounds" + "".join(each.model_dump_json(exclude_defaults=True) for each in (label, privacy))
     digest = hashlib.sha256(settings.encode()).hexdigest()
-    counts = answer_once(tables_of(store), name, digest, privacy, lambda: _tallied(df, label, privacy, histogram))
+    counts = answer_once(
+        tables_of(store), Request(name, digest, privacy), lambda: _tallied(df, label, privacy, histogram)
+    )
     low, high = (reach(side / math.sqrt(histogram.noise_variance), share) for side in counts)
     if not low and not high:
         raise AggsparkError(

@@ -9,15 +9,15 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.bagging.keys import id_text
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import require_frame
 from aggspark.core.sums import Sums
 from aggspark.features.columns import days_text
-from aggspark.features.expressions import encode
 from aggspark.features.outliers import outliers_beyond
+from aggspark.models.sources import Source
 from aggspark.releases.manifest import PILOT_BAG, Manifest
-from aggspark.releases.origins import Origin
+from aggspark.releases.membership import require_count, require_same_rows, with_features
+from aggspark.releases.origins import Origin, store_digest
 
 BAGS_SCHEMA = "bag_id long, size long, label double, noise_variance double, centroid array<double>"
 MEMBERS_SCHEMA = "bag_id long, id string, numeric array<double>, slots array<int>"
@@ -36,6 +36,7 @@ class Contents:
       `total_noise`, the variance of that total's noise, and `max_size_without_pilot` are absent from early releases.
     - `pilot_operator` and `pilot_sums`: a pilot's `operator` and `sums`, over its own bins.
     - `operator`: the noisy Σ w y z. `rados`: one row Σ y z for each random half of the rows, with y = ±1.
+    - `signed`: for a release of ids, see `summaries.signed_sums`. `claim`: the tokens of its ledger and its claim.
     """
 
     manifest: Manifest
@@ -44,6 +45,24 @@ class Contents:
     """The release's part of the table `bags` or `members`."""
     origin: Origin | None = None
     """None for a release that is in no store."""
+    whole: "Contents | None" = None
+    """The release that it is one of the `parts` of."""
+
+    @cached_property
+    def _checked(self) -> list[DataFrame | None]:
+        """The `rows` with which its members have been checked."""
+        return []
+
+    def sources(self) -> tuple[Source, ...]:
+        """What a model that is fitted on it has learned from."""
+        facts, privacy = self.manifest, self.manifest.privacy
+        store, claim = self.statistics.get("claim", (store_digest(self.origin.store if self.origin else ""), ""))
+        own = Source(name=facts.name, store=str(store), claim=str(claim))
+        if privacy:
+            epsilon = None if facts.leaks else privacy.epsilon
+            terms = {"scope": privacy.scope, "unit": privacy.unit, "epsilon": epsilon, "delta": privacy.spent_delta}
+            own = own.model_copy(update=terms)
+        return (*facts.guide_sources, own)
 
     @property
     def is_derived(self) -> bool:
@@ -55,10 +74,14 @@ class Contents:
         return self.table("bags")
 
     def collect_bags(self, centroids: bool = False) -> pa.Table:
-        return (self.bags if centroids else self.bags.select(*LABEL_COLUMNS)).toArrow()
+        bags = (self.bags if centroids else self.bags.select(*LABEL_COLUMNS)).toArrow()
+        require_count(self.manifest, "bags", len(bags))
+        return bags
 
     def collect_members(self, rows: DataFrame | None = None) -> pa.Table:
-        return self.members(rows).toArrow()
+        members = (self.table("members").drop("id") if self.has_rows() else self.members(rows)).toArrow()
+        require_count(self.manifest, "members", len(members))
+        return members
 
     def sample_members(self, count: int, rows: DataFrame | None = None) -> pa.Table:
         """About `count` members, chosen by their contents and so the same every time."""
@@ -110,6 +133,7 @@ class Contents:
                 statistics,
                 partial(self._side, is_pilot),
                 self.origin and replace(self.origin, pilot=is_pilot),
+                self,
             )
             for changes, statistics, is_pilot in ((first, totals, True), (second, others, False))
         ]
@@ -134,6 +158,7 @@ class Contents:
         """`bag_id, numeric, slots` of every member. A release of ids takes the features from `rows`."""
         facts = self.manifest
         if facts.members == "features":
+            self.check_members()
             return self.table("members").drop("id")
         if facts.members == "none" or facts.id is None:
             raise AggsparkError(
@@ -150,15 +175,19 @@ class Contents:
                 f'Release "{facts.name}" holds only the ids of its members. Pass their features as rows=.'
             )
         require_frame(rows, "rows")
-        encoded = encode(rows, facts.encoding, id=id_text(rows, facts.id))
-        members = self.table("members").select("id", "bag_id").join(encoded, "id", "inner")
-        found, distinct = members.agg(F.count("id"), F.count_distinct("id", "bag_id")).collect()[0]
-        if not found == distinct == facts.rows:
-            raise AggsparkError(
-                f'Release "{facts.name}" has {facts.rows:,} members, but rows= lacks {facts.rows - distinct:,} of '
-                f"their ids and repeats {found - distinct:,}. Pass the rows that it was published from."
-            )
-        return members.drop("id")
+        self.check_members(rows)
+        return with_features(self.table("members"), facts, rows).drop("id")
+
+    def check_members(self, rows: DataFrame | None = None) -> None:
+        """Raise unless the store holds all its members, and any `rows` have the features that those had."""
+        if self.whole:
+            self.whole.check_members(rows)
+        elif not any(rows is each for each in self._checked):
+            if rows is None:
+                require_count(self.manifest, "members", self.table("members").count())
+            else:
+                require_same_rows(self.manifest, self.statistics, self.table("members"), self.bags, rows)
+            self._checked.append(rows)
 
     def describe(self) -> list[tuple[str, str]]:
         facts, whole = self.parts()[-1].manifest, self.manifest
@@ -179,6 +208,8 @@ class Contents:
             *[("pilot", f"{whole.rows - facts.rows:,} of the rows, as a total for each bin and category")]
             * bool(facts.pilot),
             ("members", facts.members),
+            *[("erased", f"{facts.erased:,} members, and {facts.unbagged:,} others lost their bags")]
+            * bool(facts.erased),
             ("privacy", facts.privacy_statement),
             *(("note", note) for note in facts.notes),
         ]

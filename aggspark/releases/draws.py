@@ -35,14 +35,17 @@ class Draw:
     """How many rows it must turn out to hold."""
     ready: tuple[pa.RecordBatch, ...] = ()
     """More blobs, which the driver made."""
+    marks: int | None = None
+    """What its rows' marks must turn out to add up to."""
 
 
 @dataclass(frozen=True)
 class FirstStage:
-    """A pilot that is yet to be drawn, and the rest of the release once that draw is settled on."""
+    """A pilot that is yet to be drawn, and the rest of the release once it is."""
 
     draw: Callable[[], Sums]
     rest: Callable[[Sums], Draw]
+    description: Description
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,12 @@ def bags_recipe(prepared: PreparedRows, settings: Settings, bagging: Bagging) ->
     if isinstance(bagging, LabelBags) and settings.privacy:
         # Rows go to random shards and are sorted there, so each label is noised once, by one task.
         sorting = RowLabels.calibrate(settings.privacy, settings.label.bounds, SORTING_SHARE)
-        router = Router.fit(prepared, no_space, bagging.min_size)
+        router = Router.fit(prepared, no_space, prepared.sure_size(bagging))
         cutter = Cutter(bagging, lambda rows: sorting.release(vector(rows, "label"))[:, None])
         mechanism, row_noise = bag_labels(settings, bagging.min_size, 1 - SORTING_SHARE), sorting.noise_variance
     else:
         space = bagging.space(prepared.sample, prepared.encoding)
-        router, cutter = Router.fit(prepared, space, bagging.min_size), Cutter(bagging, space)
+        router, cutter = Router.fit(prepared, space, prepared.sure_size(bagging)), Cutter(bagging, space)
         mechanism, row_noise = bag_labels(settings, bagging.min_size), 0.0
     writer = Writer(prepared.encoding, settings.members)
 

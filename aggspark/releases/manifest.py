@@ -12,6 +12,7 @@ from aggspark.core.stored import Stored, check_format
 from aggspark.features.bins import Bins
 from aggspark.features.columns import Features, Label
 from aggspark.features.encoding import Encoding
+from aggspark.models.sources import Source
 from aggspark.privacy.operator import MeanOperator
 from aggspark.privacy.terms import Privacy
 
@@ -22,6 +23,7 @@ Aggregate = Literal["mean", "sample", "mean_operator", "rados", "randomized_resp
 Members = Literal["features", "ids", "none"]
 
 PILOT_BAG = -1
+MAX_NAME_LENGTH = 256
 
 
 class ReportSettings(Stored):
@@ -125,6 +127,20 @@ class Description(Stored):
     """Left out by `max_rows_per_unit`."""
     outliers: tuple[str, ...] = ()
     """The numbers whose scale a few extreme values have set."""
+    guide_sources: tuple[Source, ...] = ()
+    """The releases that a model which shaped the bags learned from."""
+    leaks: tuple[str, ...] = ()
+    """Why its ε does not hold, each with the remedy."""
+    caveats: tuple[str, ...] = ()
+    """What else the privacy statement has to say."""
+    revision: str = ""
+    """Ends the name of its partitions, once an erasure has rewritten them."""
+    erased: int = 0
+    """Members that were erased."""
+    unbagged: int = 0
+    """Members whose bags went with those."""
+    trimmed: bool = False
+    """Whether some bag, other than a pilot, has lost members and stayed."""
 
 
 class Manifest(Settings, Description):
@@ -137,6 +153,29 @@ class Manifest(Settings, Description):
     smallest_bag: int
     largest_bag: int
     privacy_statement: str
+    guide_epsilon: float = 0.0
+    guide_delta: float = 0.0
+    """What the guide's releases may have spent on the same labels."""
+    foreign_guide: bool = False
+    """Whether some of them are in another store."""
+
+    @property
+    def is_private(self) -> bool:
+        return self.privacy is not None and not self.leaks
+
+    @property
+    def floor(self) -> int:
+        return (self.bagging or {}).get("min_size", 1)
+
+    @property
+    def partition(self) -> str:
+        """The value of `release` in its rows of the table `bags`."""
+        return release_key(self.name) + self.revision
+
+    @property
+    def owner_partition(self) -> str:
+        """The same for its members and centroids."""
+        return release_key(self.same_bags or self.name) + self.revision
 
     @property
     def bag_keys(self) -> list[tuple[str, ...]]:
@@ -180,26 +219,8 @@ def check_members(members: str, id: str | None) -> None:
         raise AggsparkError('members="ids" needs an id column. Name it with id=, or use members="features".')
 
 
-def privacy_statement(settings: Settings) -> str:
-    """The promise in plain words."""
-    if settings.reports:
-        return "Imported totals: aggspark added no noise, and any privacy promise is that of the reports' maker."
-    privacy = settings.privacy
-    if privacy is None:
-        statement = (
-            "No formal privacy: a bag size of k alone is not differential privacy, and totals can reveal labels."
-        )
-        return statement + (
-            " Bags are sorted on the label, so membership reveals it." if settings.strategy == "label" else ""
-        )
-    terms = f"ε = {privacy.epsilon:g}" + (f", δ = {privacy.spent_delta:g}" if privacy.spent_delta else "")
-    protected = (
-        f'all the labels of any one "{privacy.unit}" (at most {privacy.max_rows_per_unit} rows of each are used)'
-        if privacy.unit
-        else "any one row's label"
-    )
-    how = "randomized response" if settings.aggregate == "randomized_response" else f"{privacy.mechanism.title()} noise"
-    return (
-        f"Label differential privacy with {terms} ({how}). It protects {protected}; "
-        "features, and which rows are present, are public."
-    )
+def release_key(name: str) -> str:
+    """What stands for a release in paths and table names, so that its name can be any text."""
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME_LENGTH:
+        raise AggsparkError(f"A release's name must be text of 1 to {MAX_NAME_LENGTH} characters, not {name!r:.60}.")
+    return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from aggspark.bagging.keys import marks_of
 from aggspark.bagging.prepared import PreparedRows
 from aggspark.bagging.strategy import Bagging
 from aggspark.core.arrow import Arrow, vector
-from aggspark.core.errors import AggsparkError
 from aggspark.core.sums import Sums
 from aggspark.features.bins import usual_bins
 from aggspark.features.encoding import Encoding, take_rows
@@ -29,7 +29,7 @@ from aggspark.releases.summaries import BagFeatures, Writer, sums_row
 
 _LEAST_ROWS = 250
 """A pilot with fewer could teach nothing."""
-_LABEL_FREE = ("rows", "keys", "sums", "columns")
+_LABEL_FREE = ("rows", "marks", "sums", "columns")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Tally:
         weights = row_weights(matrix, self.operator.radius, self.operator.norm)
         return {
             "rows": len(rows),
-            "keys": (vector(rows, "key") >> 40).sum(),
+            "marks": marks_of(rows),
             "sums": np.append(weights.sum(), matrix.weighted_sums(weights)),
             "columns": self.encoding.design(raw).weighted_sums(np.ones(len(rows))),
             "total": self.operator.totals(matrix, vector(rows, "label")),
@@ -107,17 +107,15 @@ class Pilot:
 
     def is_worthwhile(self, rows: int) -> bool:
         """Whether a pilot of so many rows is large enough, and leaves enough."""
-        floor, others = self.bagging.min_size, ~vector(self.prepared.sample, "pilot")
+        floor, others = self.prepared.sure_size(self.bagging), ~vector(self.prepared.sample, "pilot")
         return rows >= max(floor, _LEAST_ROWS) and self.prepared.count - rows >= 2 * floor and bool(others.any())
 
-    def require_same_rows(self, tally: Sums, record: Sums) -> None:
-        for name in _LABEL_FREE:
-            ours, theirs = np.asarray(tally.get(name, ())), record[name]
-            if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=0, atol=1e-3):
-                raise AggsparkError(
-                    "An earlier run drew this release's pilot from other rows, and a second draw would cost more "
-                    "privacy. Run it on the input as it was, or publish under a new name."
-                )
+    def is_of(self, tally: Sums, record: Sums) -> bool:
+        """Whether the record was drawn from these rows."""
+        pairs = [(np.asarray(tally.get(name, ())), record[name]) for name in _LABEL_FREE]
+        return all(
+            ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=1e-3) for ours, theirs in pairs
+        )
 
     def recipe(self, record: Sums) -> Recipe:
         """The whole release. The pilot's rows are one more bag, whose label comes from the record."""
@@ -131,7 +129,7 @@ class Pilot:
             chosen = vector(rows, "pilot")
             if len(own := take_rows(rows, np.flatnonzero(chosen))):
                 yield from writer.row_blobs(own, np.full(len(own), PILOT_BAG), writer.matrix(own))
-                yield sums_row({"pilot_rows": np.asarray(len(own))})
+                yield sums_row({"pilot_rows": np.asarray(len(own)), "pilot_marks": marks_of(own)})
             if not chosen.all():
                 yield from bag_rows(shard, take_rows(rows, np.flatnonzero(~chosen)))
 
@@ -146,7 +144,9 @@ class Pilot:
         yield from writer.bag_blobs(
             bag, record["operator"][:1] / weight, self.tally.operator.noise_variance / weight**2
         )
-        yield sums_row({"pilot_operator": record["operator"], "pilot_sums": record["sums"]})
+        yield sums_row(
+            {"pilot_operator": record["operator"], "pilot_sums": record["sums"], "pilot_marks": -record["marks"]}
+        )
 
     def _totals(self, record: Sums) -> Totals:
         """The sample stands in for the pilot's rows. How their columns' sums differ is known, and is allowed for."""

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -16,10 +16,12 @@ from aggspark.bagging.strategy import Bagging
 from aggspark.core.errors import AggsparkError, AggsparkWarning
 from aggspark.core.sums import Sums, sum_over
 from aggspark.features.outliers import outliers_in
+from aggspark.models.fitted import Fitted
 from aggspark.releases.draws import Draw, FirstStage, Recipe, bag_labels, bags_recipe, response_recipe
 from aggspark.releases.given_bags import draw_given_bags
 from aggspark.releases.manifest import Description, Settings
 from aggspark.releases.pilot import Pilot, Steerable, steered_recipe
+from aggspark.releases.row_choice import RowChoice, row_choice
 from aggspark.releases.whole_table import operator_recipe, rados_recipe
 
 log = logging.getLogger(__name__)
@@ -36,46 +38,62 @@ class Preparer:
     preparation: Preparation
 
     def __call__(self, record: Sums | None) -> Draw | FirstStage:
-        """`record` is that of a pilot which an earlier run settled on."""
+        """`record` is that of a pilot which an earlier run drew."""
         log.info("Checking and sampling the input")
         bagging, preparation = self.bagging, self.preparation
         if not isinstance(bagging, Steerable):
             prepared = self._checked(preparation.apply(self.df))
-            return self._described(prepared, _draw(prepared, self.settings, bagging))
+            return self._described(
+                prepared, _draw(prepared, self.settings, bagging), bagging.model() if bagging else None
+            )
         if record:
             # Rows that only their labels tell apart must fall on the same side of the pilot as they did.
             preparation = replace(preparation, secret=str(record["secret"]))
         prepared = self._checked(replace(preparation, pilot_share=bagging.pilot_share).apply(self.df))
-        guide = None if record else bagging.guide_for(prepared.encoding)
+        guide = bagging.guide_for(prepared.encoding)
         if (
             self.settings.privacy
             and not guide
             and (staged := self._piloted(prepared, bagging, record, preparation.secret))
         ):
             return staged
-        return self._described(prepared, _draw(prepared, self.settings, bagging), guide=guide)
+        return self._described(
+            prepared, _draw(prepared, self.settings, bagging), bagging.model() if guide else None, guide
+        )
 
     def _piloted(
         self, prepared: PreparedRows, bagging: Steerable, record: Sums | None, secret: str
     ) -> Draw | FirstStage | None:
         pilot = Pilot(prepared, self.settings, bagging)
-        rows, add = prepared.rows.where("pilot").select("key", "numeric", "slots", "label"), pilot.tally
+        rows, add = prepared.rows.where("pilot").select("mark", "numeric", "slots", "label"), pilot.tally
         tally = sum_over(rows, lambda batches: map(add, batches), many=prepared.count > _ROWS_FOR_ONE_STAGE)
 
         def rest(record: Sums) -> Draw:
             return self._described(prepared, pilot.recipe(record).draw(prepared))
 
-        if record:
-            pilot.require_same_rows(tally, record)
+        if record and pilot.is_of(tally, record):
             return rest(record)
         if pilot.is_worthwhile(int(tally.get("rows", 0))):
-            return FirstStage(lambda: pilot.tally.draw(tally) | {"secret": np.asarray(secret)}, rest)
+            description = Description(encoding=prepared.encoding, leaks=self.choice.leaks)
+            return FirstStage(lambda: pilot.tally.draw(tally) | {"secret": np.asarray(secret)}, rest, description)
         return None
 
-    def _described(self, prepared: PreparedRows, draw: Draw, **facts: Any) -> Draw:
-        facts |= {"id_dtype": id_dtype(self.df, self.settings.id), "dropped_rows": prepared.dropped}
-        facts["outliers"] = outliers_in(prepared.encoding, prepared.sample)
-        return replace(draw, description=draw.description.model_copy(update=facts))
+    @cached_property
+    def choice(self) -> RowChoice:
+        return row_choice(self.df, self.settings.label) if self.settings.privacy else RowChoice()
+
+    def _described(
+        self, prepared: PreparedRows, draw: Draw, model: Fitted | None = None, guide: str | None = None
+    ) -> Draw:
+        facts = {
+            "id_dtype": id_dtype(self.df, self.settings.id),
+            "dropped_rows": prepared.dropped,
+            "outliers": outliers_in(prepared.encoding, prepared.sample),
+            "guide": guide,
+            "guide_sources": model.lineage() if model else (),
+            **self.choice._asdict(),
+        }
+        return replace(draw, description=draw.description.model_copy(update=facts), marks=prepared.marks)
 
     def _checked(self, prepared: PreparedRows) -> PreparedRows:
         encoding, privacy, doubts = prepared.encoding, self.settings.privacy, []

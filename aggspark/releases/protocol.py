@@ -1,101 +1,72 @@
 """The steps that turn a draw into a release, so that noise is published once whatever fails or races.
 
-1. Claim the name and charge the budget, in the ledger.
-2. If there is a pilot, take it through steps 3 and 4 by itself. Nothing is made from it before that.
-3. Draw into the work area. Racing or retried jobs may each leave a draw there.
-4. Settle on the first finished draw, in the ledger.
-5. Copy that draw to the published tables, the manifest row last.
-6. Empty the work area.
+1. Draw into the work area, which nobody else can read. Racing or retried jobs may each leave a draw there.
+2. Take the name, charge the budget and settle on that draw, in one append to the ledger.
+3. Copy the settled draw to the published tables, the manifest row last.
+4. Empty the work area.
 
-A rerun takes up the steps wherever they stopped.
+A rerun takes up the steps wherever they stopped. The store learns of a draw only once it is complete, so a refusal
+costs nothing, and no time in the store tells how long the samplers ran.
 """
 
-import json
 import logging
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 
-from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
-from aggspark.core.sums import Sums, needs_second_stage, stored_sums, sum_over
-from aggspark.features.matrix import Floats
-from aggspark.privacy.ledger import History
+from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings, BudgetSpent
+from aggspark.core.sums import Sums, needs_second_stage
+from aggspark.privacy.history import History, Request
+from aggspark.privacy.ledger import Voided
 from aggspark.privacy.mechanisms import secret_token
-from aggspark.privacy.terms import Privacy
 from aggspark.releases.draws import Draw, FirstStage
-from aggspark.releases.manifest import Description, Manifest, Settings, privacy_statement
+from aggspark.releases.manifest import Settings, release_key
 from aggspark.releases.release import Release, contents_of
-from aggspark.releases.store_tables import StoreTables, release_key
+from aggspark.releases.settled import blob_frame, clear_draws, draw_sums, finish, settled_place
+from aggspark.releases.store_tables import StoreTables
 from aggspark.releases.summaries import sums_row
-from aggspark.releases.work import DRAW_SCHEMA
 
 log = logging.getLogger(__name__)
 
+_ATTEMPTS = 4
 
 Prepare = Callable[[Sums | None], Draw | FirstStage]
-"""Reads and checks the input. Given the record of a settled pilot, it must go on from that."""
+"""Reads and checks the input. Given the record of an earlier run's pilot, it goes on from that if it can."""
 
 
 def publish_once(store: StoreTables, name: str, settings: Settings, prepare: Prepare) -> Release:
     """`prepare` is called only if a draw is needed, and before anything is written."""
     store.require_work_area()
-    key = release_key(name)
-    history = store.history()
-    if settings.reports and history.budget and not history.find("claim", name):
-        raise AggsparkError(
-            "This store has a privacy budget, and aggspark cannot account for totals that were made elsewhere. "
-            "Import them into a store without a budget."
-        )
-    release, claim = _stored(store, name, settings), history.find("claim", name)
-    digest = settings.digest(with_model=claim is not None and claim.settings != settings.digest())
-    if release is None:
-        history.assuming(store.pending_budget).to_claim(name, digest, settings.privacy)
+    release_key(name)
+    for attempt in range(1, _ATTEMPTS + 1):
+        listed, history = store.state()
+        history.refuse_deleted(name)
+        if release := _stored(store, name, settings) if name in listed else None:
+            break
         try:
-            pilot, draw = history.find("pilot", name), None
-            if not history.find("settle", name):
-                draw = prepare(_record(store, name, pilot.draw) if pilot and pilot.draw else None)
-            history = _claimed(store, name, digest, settings.privacy, history)
-            if isinstance(draw, FirstStage):
-                draw = _after_pilot(store, name, history, draw, prepare)
-            release = _publish(store, name, settings, history, draw)
+            release, history = _publish(store, name, settings, prepare, history)
+            break
         except Exception:
-            # A job that finished first has emptied the work area under this one.
-            if (release := _stored(store, name, settings)) is None:
+            # A job that finished first, or a deletion, has emptied the work area under this one.
+            if release := _stored(store, name, settings):
+                break
+            if attempt == _ATTEMPTS or len(store.ledger.history().deletions) == len(history.deletions):
                 raise
-    store.work.clear(key)
+    assert release
+    clear_draws(store, name, history)
     if release.reused:
         if store.pending_budget:
-            store.ledger.set_budget(history, store.pending_budget)
+            history = store.ledger.set_budget(history, store.pending_budget)
         message = f'Release "{name}" is already published with these settings. Returning it; no new noise was drawn.'
         warnings.warn(message, AggsparkWarning, stacklevel=3)
+    if doubt := history.budget_doubt():
+        warnings.warn(doubt, AggsparkWarning, stacklevel=3)
     return release
-
-
-def answer_once(
-    store: StoreTables, name: str, digest: str, privacy: Privacy, prepare: Callable[[], Callable[[], Floats]]
-) -> Floats:
-    """The same steps for a few noisy numbers, which the ledger itself holds. `prepare` gives the way to draw them."""
-    store.require_work_area()
-    key, history = release_key(name), store.history()
-    history.assuming(store.pending_budget).to_claim(name, digest, privacy)
-    result = getattr(history.find("result", name), "draw", None)
-    if not result:
-        if not (token := getattr(history.find("settle", name), "draw", None)):
-            draw, token = prepare(), secret_token()
-            history = _claimed(store, name, digest, privacy, history)
-            store.work.write(key, token, _frame(store.spark, [sums_row({"answer": draw()})]))
-            token = store.ledger.settle(history, name, token)
-        answer = json.dumps(_record(store, name, token)["answer"].tolist())
-        result = store.ledger.settle(store.history(), name, answer, "result")
-    store.work.clear(key)
-    return np.array(json.loads(result))
 
 
 def _stored(store: StoreTables, name: str, settings: Settings) -> Release | None:
@@ -105,94 +76,85 @@ def _stored(store: StoreTables, name: str, settings: Settings) -> Release | None
     return release
 
 
-def _claimed(store: StoreTables, name: str, digest: str, privacy: Privacy | None, history: History) -> History:
-    store.create()
-    if store.pending_budget:
-        history = store.ledger.set_budget(history, store.pending_budget)
-    return store.ledger.claim(history, name, digest, privacy)
+def _publish(
+    store: StoreTables, name: str, settings: Settings, prepare: Prepare, history: History
+) -> tuple[Release, History]:
+    claim = history.find("claim", name)
+    if settings.reports and history.budget and not claim:
+        raise AggsparkError(
+            "This store has a privacy budget, and aggspark cannot account for totals that were made elsewhere. "
+            "Import them into a store without a budget."
+        )
+    digest = settings.digest(with_model=claim is not None and claim.settings != settings.digest())
+    request = Request(name, digest, settings.privacy, imported=bool(settings.reports))
+    history.assuming(store.pending_budget).to_claim(request)
+    sums = None
+    if not history.find("settle", name):
+        history, sums = _draw_and_settle(store, settings, request, prepare, history)
+    return Release(finish(store, name, history, settings, sums), resumed=sums is None), history
 
 
-def _after_pilot(store: StoreTables, name: str, history: History, stage: FirstStage, prepare: Prepare) -> Draw:
-    log.info("Drawing the pilot")
-    token, record = secret_token(), stage.draw()
-    store.work.write(release_key(name), token, _frame(store.spark, [sums_row(record)]))
-    if (settled := store.ledger.settle(history, name, token, "pilot")) == token:
-        return stage.rest(record)
-    draw = prepare(_record(store, name, settled))
-    assert isinstance(draw, Draw)
-    return draw
-
-
-def _record(store: StoreTables, name: str, token: str) -> Sums:
-    with suppress(AnalysisException):
-        if record := draw_sums(store.work.read(release_key(name), token), many=False):
-            return record
-    raise _gone(name)
-
-
-def _gone(name: str) -> AggsparkError:
-    return AggsparkError(
-        f'The noise for "{name}" was drawn, but is gone from the work area, and a second draw would cost more '
-        "privacy. Open the store with the work area that the first run used, or publish under a new name."
-    )
-
-
-def _publish(store: StoreTables, name: str, settings: Settings, history: History, draw: Draw | None) -> Release:
-    key, token, sums = release_key(name), secret_token(), None
-    if draw and not history.find("settle", name):
-        log.info("Aggregating %s rows%s", f"{draw.rows:,}", " and adding noise" if settings.privacy else "")
-        try:
-            store.work.write(key, token, _described(draw))
-            many = needs_second_stage(draw.rows, draw.description.encoding.width)
-            sums = draw_sums(store.work.read(key, token), many)
-            floor = (settings.bagging or {}).get("min_size", 1)
-            pilot = draw.description.pilot
-            counted = sums.get("rows") == draw.rows and sums.get("pilot_rows") == (pilot and pilot.rows)
-            if not counted or sums.get("min_size", np.inf) < floor:
-                raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
-        except Exception:
-            with suppress(Exception):  # The first failure is the one to report.
-                store.work.clear(key, token)
-            raise
-    settled = store.ledger.settle(history, name, token)
+def _draw_and_settle(
+    store: StoreTables, settings: Settings, request: Request, prepare: Prepare, history: History
+) -> tuple[History, Sums | None]:
+    """The draw's sums come back with the ledger, unless another job's draw was settled on."""
+    if settings.same_bags and any(entry.event == "erase" for entry in history.unswept):
+        raise AggsparkError(
+            "An erasure from this store is under way, or was interrupted. Finish it, and run this again."
+        )
+    folder = f"{store.draws_of(len(history.deletions))}/{release_key(request.name)}"
+    place, pilot_place = f"{folder}/{secret_token()}", f"{folder}/pilot{request.settings[:16]}"
+    draw = prepare(_pilot_record(store, pilot_place) if settings.strategy == "guided" else None)
+    request = replace(request, sources=draw.description.guide_sources, leaks=draw.description.leaks)
+    history.assuming(store.pending_budget).to_claim(request)
+    if isinstance(draw, FirstStage):
+        log.info("Drawing the pilot")
+        record = draw.draw()
+        with suppress(Exception):  # Racing jobs can collide here. Each goes on from its own, and one is published.
+            store.work.write(pilot_place, blob_frame(store.spark, [sums_row(record)]))
+        draw = draw.rest(record)
     try:
-        blobs = store.work.read(key, settled)
-        if sums is None or settled != token:
-            sums = draw_sums(blobs, many=True)
-    except AnalysisException:
-        sums = {}
-    if not sums or sums.get("rows") != sums.get("expected_rows", -1):
-        raise _gone(name)
-    log.info("Writing the release")
-    description = Description.model_validate_json(sums.pop("description").tobytes())
-    return Release(store.copy(blobs, manifest_of(name, settings, description, sums), sums), resumed=settled != token)
+        sums = _drawn(store, place, settings, draw)
+    except Exception:
+        with suppress(Exception):  # The first failure is the one to report.
+            store.work.clear(place)
+        raise
+    try:
+        store.create()
+        history = store.ledger.settle(history, request, place, store.pending_budget)
+    except (BadSettings, BudgetSpent, Voided):  # After any other failure, the draw may have been settled on.
+        store.work.clear(place)
+        store.work.clear(pilot_place)
+        raise
+    return history, sums if settled_place(history, request.name) == place else None
 
 
-def _described(draw: Draw) -> DataFrame:
+def _pilot_record(store: StoreTables, place: str) -> Sums | None:
+    with suppress(AnalysisException):
+        if (blobs := store.work.read(place)).count() == 1:
+            return draw_sums(blobs, many=False)
+    return None
+
+
+def _drawn(store: StoreTables, place: str, settings: Settings, draw: Draw) -> Sums:
+    log.info("Aggregating %s rows%s", f"{draw.rows:,}", " and adding noise" if settings.privacy else "")
+    store.work.write(place, _described(draw, settings))
+    sums = draw_sums(store.work.read(place), needs_second_stage(draw.rows, draw.description.encoding.width))
+    pilot, floor = draw.description.pilot, (settings.bagging or {}).get("min_size", 1)
+    counted = sums.get("rows") == draw.rows and sums.get("pilot_rows") == (pilot and pilot.rows)
+    same = sums.pop("marks", None) == draw.marks and not sums.pop("pilot_marks", 0)
+    if not counted or not same or sums.get("min_size", np.inf) < floor:
+        raise AggsparkError(
+            "The input changed while it was being read, so nothing was published or charged. It was overwritten, or it "
+            "gives other rows each time, as a sample, a limit or generated ids after a shuffle can. Pin its version, "
+            "or save it first."
+        )
+    return sums
+
+
+def _described(draw: Draw, settings: Settings) -> DataFrame:
     """The draw with its own description, so that a job which never saw the input can finish publishing it."""
-    text = np.frombuffer(draw.description.model_dump_json().encode(), np.uint8)
-    row = sums_row({"description": text, "expected_rows": np.asarray(draw.rows)})
-    return draw.blobs.unionByName(_frame(draw.blobs.sparkSession, [row, *draw.ready]))
-
-
-def _frame(spark: SparkSession, blobs: list[pa.RecordBatch]) -> DataFrame:
-    return spark.createDataFrame(pa.Table.from_batches(blobs), DRAW_SCHEMA)
-
-
-def draw_sums(blobs: DataFrame, many: bool) -> Sums:
-    return sum_over(blobs.select("sums").where(F.col("sums").isNotNull()), stored_sums, many)
-
-
-def manifest_of(name: str, settings: Settings, description: Description, sums: Sums) -> Manifest:
-    return Manifest(
-        **dict(settings),
-        **dict(description),
-        format_version=settings.oldest_format,
-        name=name,
-        created_at=datetime.now(UTC),
-        rows=int(sums["rows"]),
-        bags=int(sums.get("bags", 0)),
-        smallest_bag=int(sums.get("min_size", 0)),
-        largest_bag=int(sums.get("max_size", 0)),
-        privacy_statement=privacy_statement(settings),
-    )
+    texts = {"description": draw.description, "settings": settings}
+    stored = {name: np.frombuffer(each.model_dump_json().encode(), np.uint8) for name, each in texts.items()}
+    row = sums_row(stored | {"expected_rows": np.asarray(draw.rows)})
+    return draw.blobs.unionByName(blob_frame(draw.blobs.sparkSession, [row, *draw.ready]))

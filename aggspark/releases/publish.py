@@ -56,7 +56,7 @@ def publish(
         tables, named = tables_of(store), choose_features(df, features, [])[0] if _names_columns(features) else None
         owner = owner_of(bagging, tables)
         settings = settings_on(owner.manifest, label, privacy, id, named)
-        return publish_once(tables, name, settings, Relabeller(df, settings, owner, tables))
+        return _with_warnings(publish_once(tables, name, settings, Relabeller(df, settings, tables)), [])
     chosen, guessed = choose_features(df, features, [*label.secrets(), label.click_time, label.exposure, id, unit])
     refuse_label_among(label, chosen.columns(), "among the features")
     refuse_label_among(label, bagging.columns() if bagging else [], "what the bags are grouped or sorted by")
@@ -80,10 +80,23 @@ def publish(
         sample_labels=isinstance(bagging, LabelBags) and privacy is None,
         unit=(unit, privacy.max_rows_per_unit or 1) if privacy and unit else None,
         secret=secret_token() if privacy else "",
+        marked=True,
     )
     release = publish_once(tables_of(store), name, settings, Preparer(df, settings, bagging, preparation))
-    for doubt in contents_of(release).outlier_doubts():
-        warnings.warn(doubt, AggsparkWarning, stacklevel=2)
+    return _with_warnings(release, contents_of(release).outlier_doubts())
+
+
+def _with_warnings(release: Release, doubts: list[str]) -> Release:
+    facts = contents_of(release).manifest
+    if facts.leaks:
+        doubts.append(f'No ε holds for "{facts.name}", and its manifest says so. {" ".join(facts.leaks)}')
+    elif facts.privacy and facts.foreign_guide:
+        doubts.append(
+            f"The guide learned from releases of another store, which may have had these labels. So the ε of "
+            f'"{facts.name}" is {facts.privacy.epsilon + facts.guide_epsilon:g}, and the ledger charges for both.'
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, AggsparkWarning, stacklevel=3)
     return release
 
 
@@ -103,6 +116,11 @@ def _check_choices(
     else:
         check_members(members, id)
         _check_bagging(bagging, aggregate)
+        if getattr(bagging, "min_units", None) and not getattr(privacy, "unit", None):
+            raise AggsparkError(
+                "min_units counts the values of the privacy unit. Name it, as in "
+                'Privacy(epsilon=1, unit="user", max_rows_per_unit=3).'
+            )
     if privacy is not None and not isinstance(privacy, Privacy):
         raise AggsparkError(f"privacy must be Privacy(epsilon=…), or None for no formal privacy, not {privacy!r:.60}.")
     if aggregate == "randomized_response" and (not privacy or privacy.mechanism != "laplace"):

@@ -23,14 +23,17 @@ from aggspark.releases.contents import Contents
 from aggspark.releases.draws import Draw, bag_labels
 from aggspark.releases.manifest import PILOT_BAG, Description, OperatorFacts, PilotFacts, Settings
 from aggspark.releases.pilot import Tally
-from aggspark.releases.same_bags import refuse_overlap
+from aggspark.releases.row_choice import RowChoice, row_choice
+from aggspark.releases.same_bags import SameBags, owner_of, refuse_overlap
 from aggspark.releases.store_tables import StoreTables
 from aggspark.releases.summaries import in_bag_order, label_blobs, sums_row
 from aggspark.releases.work import DRAW_SCHEMA
 
 log = logging.getLogger(__name__)
 
-_LABEL_FREE = ("sums", "squares", "gram", "between_squares")
+_LABEL_FREE = ("sums", "squares", "gram", "between_squares", "signed")
+_INHERITED = ("encoding", "id_dtype", "guide", "guide_sources", "dropped_rows", "outliers")
+_OF_ERASURES = ("revision", "erased", "unbagged", "trimmed")
 _ROWS_AT_ONCE, _BAGS_PER_TASK = 1 << 20, 50_000
 
 
@@ -38,26 +41,45 @@ _ROWS_AT_ONCE, _BAGS_PER_TASK = 1 << 20, 50_000
 class Relabeller:
     df: DataFrame
     settings: Settings
-    owner: Contents
     store: StoreTables
 
     def __call__(self, record: Sums | None) -> Draw:
+        """The owner is opened here, after the look at the ledger, so that no erasure can come between unnoticed."""
         refuse_overlap(self.store, self.settings)
+        return _Relabelling(
+            self.df, self.settings, owner_of(SameBags(release=self.settings.same_bags), self.store)
+        ).draw()
+
+
+@dataclass(frozen=True)
+class _Relabelling:
+    df: DataFrame
+    settings: Settings
+    owner: Contents
+
+    def draw(self) -> Draw:
         facts, sums = self.owner.manifest, self.owner.statistics
         log.info('Matching the input to the members of "%s"', facts.name)
-        if not count_rows(self.df, facts.id):
+        if not count_rows(self.df, facts.id)[0]:
             raise NoData("The input has no rows. Check its path and filter.")
         members, given = self.owner.table("members"), self._given()
         self._check(members.join(given, "id", "full"), "given_numeric" in given.columns)
+        if facts.members == "ids" and self._has_features():
+            self.owner.check_members(self.df)
         rows = members.join(given, "id", "inner")
         self._check_units(rows)
         ready, pilot = [sums_row({name: sums[name] for name in _LABEL_FREE if name in sums})], None
         if facts.pilot:
             pilot, blobs = self._pilot(rows.where(F.col("bag_id") == PILOT_BAG), facts.pilot)
             ready += blobs
-        kept = {name: getattr(facts, name) for name in ("encoding", "id_dtype", "guide", "dropped_rows", "outliers")}
+        kept = {name: getattr(facts, name) for name in (*_INHERITED, *_OF_ERASURES)}
+        choice = row_choice(self.df, self.settings.label) if self.settings.privacy else RowChoice()
+        kept |= {"leaks": tuple(dict.fromkeys(facts.leaks + choice.leaks)), "caveats": choice.caveats}
         bags = self._bags(rows.where(F.col("bag_id") != PILOT_BAG) if pilot else rows)
         return Draw(bags, Description(**kept, pilot=pilot), facts.rows, tuple(ready))
+
+    def _has_features(self) -> bool:
+        return set(map(str.lower, self.owner.manifest.encoding.columns)) <= set(map(str.lower, self.df.columns))
 
     def _given(self) -> DataFrame:
         """With the features, if the input has them. A pilot needs them from somewhere."""
@@ -65,8 +87,7 @@ class Relabeller:
         columns = {"id": id_text(df, facts.id or ""), "label": self.settings.label.values(df), "given": F.lit(True)}
         if privacy and privacy.unit:
             columns["unit"] = as_text(find_scalar(df, privacy.unit, "Unit"))
-        present = {name.lower() for name in facts.encoding.columns} <= set(map(str.lower, df.columns))
-        if not (present if facts.members == "features" else facts.pilot):
+        if not (self._has_features() if facts.members == "features" else facts.pilot):
             return df.select(*(value.alias(name) for name, value in columns.items()))
         return encode(df, facts.encoding, **columns).withColumnsRenamed({n: f"given_{n}" for n in ("numeric", "slots")})
 
@@ -79,9 +100,12 @@ class Relabeller:
         lacking, extra, differing, unusable = both.agg(*map(F.count_if, faults)).collect()[0]
         if unusable:
             self.settings.label.check(self.df)
+        if extra:
+            self.owner.check_members()
+        is_known = extra <= facts.dropped_rows + facts.erased + facts.unbagged and facts.erased
         counts = {
             "of its members are missing": lacking,
-            "rows are not among its members": extra * (extra != facts.dropped_rows),
+            "rows are not among its members": 0 if is_known or extra == facts.dropped_rows else extra,
             "members have other features now": differing,
         }
         if found := [f"{count:,} {fault}" for fault, count in counts.items() if count]:
@@ -135,9 +159,7 @@ class Relabeller:
             facts.encoding, binned, MeanOperator.calibrate(settings.privacy, settings.label.bounds, _any_row(binned))
         )
         features = (F.col("given_" * (facts.members == "ids") + name).alias(name) for name in ("numeric", "slots"))
-        sums = sum_over(
-            rows.select(F.lit(0).cast("long").alias("key"), *features, "label"), lambda each: map(tally, each)
-        )
+        sums = sum_over(rows.select(*features, "label"), lambda each: map(tally, each))
         if sums.get("rows") != first.rows:
             raise AggsparkError("The input changed while it was being read. Pin its version, or save it first.")
         record, size = tally.draw(sums), np.array([first.rows])

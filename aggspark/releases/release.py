@@ -1,7 +1,8 @@
 """A release: the one object that passes from the label's owner to the model's."""
 
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -9,43 +10,65 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from aggspark.core.display import facts_text, html_table
-from aggspark.core.errors import AggsparkError
+from aggspark.core.errors import AggsparkError, NoData
 from aggspark.features.decoding import decoded_columns, from_text
 from aggspark.releases.batches import BAG_COLUMNS, whole_bag_batches
 from aggspark.releases.contents import Contents
 from aggspark.releases.diagnostics import diagnose
+from aggspark.releases.origins import DELETIONS
 
 
 class Release:
     """Bags with aggregate labels, and no row's label. Get one from `publish`, `import_aggregates` or a `Store`."""
 
     def __init__(self, contents: Contents, reused: bool = False, resumed: bool = False) -> None:
-        self._contents, self._resumed = contents, resumed
+        self._opened, self._resumed = contents, resumed
         self.reused = reused
         """True when `publish` found this release already stored, and so drew nothing."""
 
     @property
+    def _contents(self) -> Contents:
+        if (origin := self._opened.origin) and origin.deletions != DELETIONS[origin.store]:
+            self._opened = origin.reopen()
+        return self._opened
+
+    @property
+    def _last_known(self) -> Contents:
+        """A deleted release can still be printed."""
+        with suppress(NoData):
+            return self._contents
+        return self._opened
+
+    @property
     def name(self) -> str:
-        return self._contents.manifest.name
+        return self._opened.manifest.name
 
     @property
     def manifest(self) -> dict[str, Any]:
         """The settings, the counts, the encoding and the privacy statement."""
-        return self._contents.manifest.model_dump(mode="json")
+        return self._last_known.manifest.model_dump(mode="json")
 
     @property
     def feature_names(self) -> list[str]:
         return self._contents.manifest.encoding.feature_names()
 
-    @cached_property
+    @property
     def bags(self) -> DataFrame:
         """`bag_id, size, label, noise_variance, centroid`. Empty for a mean operator or rados."""
         return self._contents.bags
 
-    @cached_property
+    @property
     def members(self) -> DataFrame | None:
-        """Unlabelled rows with their `bag_id`: ids, and features if they were published. None if neither was."""
-        return None if self._contents.manifest.members == "none" else self._named_members(None, ["bag_id"])
+        """Unlabelled rows with their `bag_id`: ids, and features if they were published. None if neither was.
+
+        A member whose bag went with an erased one has a null `bag_id`.
+        """
+        contents = self._contents
+        if contents.manifest.members == "none":
+            return None
+        erased = contents.origin if contents.manifest.erased else None
+        table = erased.all_members().where(F.col("id").isNotNull()) if erased else contents.table("members")
+        return self._named(table, contents.has_rows(), ["bag_id"])
 
     def batches(self, rows: DataFrame | None = None) -> Iterator[pa.RecordBatch]:
         """The members as Arrow batches of whole bags, for training a model of your own.
@@ -58,27 +81,31 @@ class Release:
             raise AggsparkError(
                 f'Release "{self.name}" has no bags with members. Publish it with a bagging and members.'
             )
-        return whole_bag_batches(self._contents, self._named_members(rows, BAG_COLUMNS))
+        contents = replace(self._contents)
+        if facts.members == "ids" and rows is not None:
+            members = contents.members(rows)
+            return whole_bag_batches(contents, self._named(members, True, BAG_COLUMNS))
+        contents.check_members()
+        return whole_bag_batches(contents, self._named(contents.table("members"), contents.has_rows(), BAG_COLUMNS))
 
     def diagnostics(self) -> dict[str, Any]:
         """How much the bags can tell a linear model, from what is public. See the guide to choosing bags."""
         return diagnose(self._contents.manifest, self._contents.statistics, self.bags)
 
-    def _named_members(self, rows: DataFrame | None, reserved: Collection[str]) -> DataFrame:
-        facts, table = self._contents.manifest, self._contents.table("members")
-        columns = {facts.id: from_text(F.col("id"), facts.id_dtype or "string")} if facts.id else {}
-        if facts.members == "features":
+    def _named(self, table: DataFrame, features: bool, reserved: Collection[str]) -> DataFrame:
+        facts = self._contents.manifest
+        has_id = facts.id and "id" in table.columns
+        columns = {facts.id or "": from_text(F.col("id"), facts.id_dtype or "string")} if has_id else {}
+        if features:
             columns = {**columns, **decoded_columns(facts.encoding), **columns}
-        elif rows is not None:
-            table, columns = self._contents.members(rows), decoded_columns(facts.encoding)
         named = (value.alias(f"{n} (input)" if n.lower() in reserved else n) for n, value in columns.items())
         return table.select(*named, "bag_id")
 
     def __repr__(self) -> str:
-        return facts_text(f'Release "{self.name}"', self._contents.describe())
+        return facts_text(f'Release "{self.name}"', self._last_known.describe())
 
     def _repr_html_(self) -> str:
-        return html_table(f'Release "{self.name}"', self._contents.describe())
+        return html_table(f'Release "{self.name}"', self._last_known.describe())
 
 
 def contents_of(release: Release) -> Contents:
@@ -89,3 +116,12 @@ def contents_of(release: Release) -> Contents:
 def is_from_this_input(release: Release) -> bool:
     """False if an earlier run drew it, whether that run finished or not."""
     return not (release.reused or release._resumed)  # noqa: SLF001
+
+
+def catch_up(release: Release) -> bool:
+    """Whether another job has erased members since it was opened, in which case it is opened again."""
+    before = release._opened  # noqa: SLF001
+    now = before.origin.reopen() if before.origin else before
+    if changed := now.manifest.revision != before.manifest.revision:
+        release._opened = now  # noqa: SLF001
+    return changed

@@ -67,7 +67,7 @@ def settings_on(
 
 def refuse_overlap(store: StoreTables, settings: Settings) -> None:
     label = settings.label
-    for name, owner, other in store.listing():
+    for name, owner, other, *_ in store.listing():
         if owner == settings.same_bags and other and other.meaning() == label.meaning() and overlap(label, other):
             ours, theirs = (window_text([each.window] if each.window else []) for each in (label, other))
             raise BadSettings(

@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 
 from aggspark.core.arrow import Arrow, vector
 from aggspark.releases.contents import LABEL_COLUMNS, Contents, sample_rank
+from aggspark.releases.membership import require_count
 from aggspark.releases.origins import Origin, looked_up, scan
 
 Item = TypeVar("Item")
@@ -25,6 +26,15 @@ def stacked_bags(releases: Sequence[Contents], centroids: bool = False) -> DataF
 
 
 def stacked_members(releases: Sequence[Contents], rows: DataFrame | None) -> DataFrame:
+    members = _members(releases, rows)
+    if any(release.origin and release.has_rows() for release in releases):
+        counts = dict(map(tuple, members.groupBy("place").count().collect()))
+        for place, release in enumerate(releases):
+            require_count(release.manifest, "members", counts.get(place, 0))
+    return members
+
+
+def _members(releases: Sequence[Contents], rows: DataFrame | None) -> DataFrame:
     """A release of ids has a join of its own, since its encoding is its own."""
     origins = [release.origin if release.manifest.members == "features" else None for release in releases]
     members = _stacked(releases, "members", origins, lambda release: release.members(rows))
@@ -34,13 +44,13 @@ def stacked_members(releases: Sequence[Contents], rows: DataFrame | None) -> Dat
 def collect_bags(releases: Sequence[Contents], centroids: bool = False) -> list[pa.Table]:
     if _apart(releases):
         return [release.collect_bags(centroids) for release in releases]
-    return _tables(stacked_bags(releases, centroids), len(releases))
+    return _whole(releases, "bags", _tables(stacked_bags(releases, centroids), len(releases)))
 
 
 def collect_members(releases: Sequence[Contents], rows: DataFrame | None) -> list[pa.Table]:
     if _apart(releases):
         return [release.collect_members(rows) for release in releases]
-    return _tables(stacked_members(releases, rows), len(releases))
+    return _whole(releases, "members", _tables(_members(releases, rows), len(releases)))
 
 
 def sample_members(releases: Sequence[Contents], counts: Sequence[int], rows: DataFrame | None) -> list[pa.Table]:
@@ -82,6 +92,12 @@ def _stacked(
             frames.append(alone(release).withColumn("place", F.lit(place)))
     frames += [scan(group, name).drop("id") for group in together.values()]
     return reduce(lambda one, other: one.unionByName(other), frames)
+
+
+def _whole(releases: Sequence[Contents], name: str, tables: list[pa.Table]) -> list[pa.Table]:
+    for release, table in zip(releases, tables, strict=True):
+        require_count(release.manifest, name, len(table))
+    return tables
 
 
 def _tables(stack: DataFrame, count: int) -> list[pa.Table]:

@@ -1,9 +1,9 @@
 """What a store is made of: four Delta tables that hold releases and their ledger, and a private work area."""
 
-import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -14,22 +14,21 @@ from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from aggspark.core.arrow import unpack_column
-from aggspark.core.errors import AggsparkError
+from aggspark.core.errors import AggsparkError, BadSettings, NoData
 from aggspark.core.locations import absolute, catalog_name
 from aggspark.core.stored import check_format
 from aggspark.core.sums import Sums, dump_sums, load_sums
 from aggspark.core.tables import Table
 from aggspark.core.workers import map_batches
 from aggspark.features.columns import Label
-from aggspark.privacy.ledger import History, Ledger
+from aggspark.privacy.history import History
+from aggspark.privacy.ledger import Ledger
 from aggspark.privacy.terms import Budget
 from aggspark.releases.contents import BAGS_SCHEMA, MEMBERS_SCHEMA, Contents
-from aggspark.releases.manifest import FORMAT_VERSION, Manifest
-from aggspark.releases.origins import Origin
-from aggspark.releases.release import Release
+from aggspark.releases.manifest import FORMAT_VERSION, Manifest, release_key
+from aggspark.releases.origins import DELETIONS, Origin, store_digest
+from aggspark.releases.release import Release, contents_of
 from aggspark.releases.work import WorkArea, WorkFolder, WorkSchema, create_schema
-
-MAX_NAME_LENGTH = 256
 
 _MANIFEST_SCHEMA = "release string, name string, created_at timestamp, format_version int, manifest string, sums binary"
 _MARKS = {
@@ -46,18 +45,32 @@ class Listed(NamedTuple):
     """The release whose bags it has, which may be itself."""
     label: Label | None
     """None if this version cannot read it. Opening the release says why."""
+    created_at: datetime
+    revision: str
+    has_ids: bool
+    unit: str | None
+    imported: bool
+
+    @property
+    def partition(self) -> str:
+        return release_key(self.name) + self.revision
+
+
+class LedgerLost(AggsparkError):
+    """The ledger does not know all the releases, so what has been spent is unknown."""
 
 
 class StoreTables:
     def __init__(self, spark: SparkSession, place: str, in_catalog: bool, work: str) -> None:
         self.spark, self.in_catalog = spark, in_catalog
         self.address = catalog_name(place, "schema") if in_catalog else absolute(place)
-        self.work, self._work_is_named = self._work_area(work), bool(work)
-        self.ledger = Ledger(self.table("ledger"))
+        self._work_is_named = bool(work)
+        self._work_address, self.work = self._work_area(work)
+        self.ledger = Ledger(self.table("ledger"), store_digest(self.address))
         self.pending_budget: Budget | None = None
         """Recorded with the next claim instead of at once, so that a job which is refused writes nothing."""
 
-    def _work_area(self, work: str) -> WorkArea:
+    def _work_area(self, work: str) -> tuple[str, WorkArea]:
         if self.in_catalog and ("/" not in work):
             address = catalog_name(work or re.sub("(`?)$", r"_work\1", self.address, count=1), "schema")
             area: WorkArea = WorkSchema(self.spark, address)
@@ -66,10 +79,15 @@ class StoreTables:
             area = WorkFolder(self.spark, address)
         if self.contains(address):
             raise AggsparkError("The work area holds unpublished noise, so it cannot be inside the store. Move it out.")
-        return area
+        return address, area
 
     def require_work_area(self) -> None:
-        """The sibling of a bucket, a container or a Volume is another one, which may be somebody else's."""
+        if (volume := _volume(self.address)) and volume == _volume(self._work_address):
+            raise BadSettings(
+                f'Whoever can read the store can read all of the Volume "{volume}", so its work area, which holds '
+                "unpublished noise, cannot be there. Name a folder in a private Volume with work= (release.work)."
+            )
+        # The sibling of a bucket, a container or a Volume is another one, which may be somebody else's.
         if not self._work_is_named and re.fullmatch(r"[\w+.-]+://[^/]+|(dbfs:)?/Volumes(/[^/]+){3}", self.address):
             raise AggsparkError(
                 f'The store "{self.address}" is a root, with no folder beside it for unpublished noise. '
@@ -87,15 +105,32 @@ class StoreTables:
 
     def table(self, name: str) -> Table:
         address = f"{self.address}{'.' if self.in_catalog else '/'}{name}"
-        return Table(self.spark, address, self.in_catalog, _MARKS[name])
+        return Table(
+            self.spark, address, self.in_catalog, _MARKS[name], "release" if "bag_id" in _MARKS[name] else None
+        )
 
     def history(self) -> History:
-        """The ledger's entries. Before the first is written, this refuses a place where a table's name is taken."""
-        history = self.ledger.history()
+        return self.state()[1]
+
+    def state(self) -> tuple[dict[str, Listed], History]:
+        """The releases, and a ledger that knows them all. A new store is refused where a table's name is taken."""
+        # In this order, a release that another job is publishing cannot seem to lack its claim.
+        listed, history = self._listed(), self.ledger.history()
         if not history.entries:
-            for name in ("manifest", "bags", "members"):
+            for name in ("bags", "members"):
                 self.table(name).read()
-        return history
+        unknown = [each.name for each in listed or () if not history.find("claim", each.name)]
+        if unknown or (listed is not None and not history.entries):
+            fault = f'is older than the release "{unknown[0]}"' if history.entries else "is missing"
+            raise LedgerLost(
+                f"The ledger of {self.address} {fault}, so what has been spent is unknown. Restore the ledger table. "
+                "Until then the releases can be fitted, but nothing can be published or deleted."
+            )
+        return {each.name: each for each in listed or ()}, history
+
+    def draws_of(self, deletions: int) -> str:
+        """The place in the work area for all draws that begin after so many deletions. Other stores have their own."""
+        return f"{store_digest(self.address)}/{deletions}"
 
     def create(self) -> None:
         if self.in_catalog:
@@ -103,19 +138,48 @@ class StoreTables:
 
     def listing(self) -> list[Listed]:
         """Every complete release, oldest first."""
-        if (manifests := self.table("manifest").read()) is None:
-            return []
-        fields = (F.get_json_object("manifest", f"$.{name}") for name in ("same_bags", "label"))
-        rows = sorted(manifests.select("created_at", "name", *fields).collect(), key=itemgetter(0, 1))
-        return [Listed(name, owner or name, _label(label)) for _, name, owner, label in rows]
+        return self._listed() or []
+
+    def _listed(self) -> list[Listed] | None:
+        paths = ("same_bags", "label", "revision", "id", "members", "privacy.unit", "reports[0].keys")
+        fields = [
+            F.unix_micros("created_at"),
+            F.col("name"),
+            *(F.get_json_object("manifest", f"$.{path}") for path in paths),
+        ]
+        if (rows := self._manifests(lambda table: table.select(*fields))) is None:
+            return None
+        return [
+            Listed(
+                name,
+                owner or name,
+                _label(label),
+                datetime.fromtimestamp(micros / 1e6, UTC),
+                revision or "",
+                bool(id) and members != "none",
+                unit,
+                bool(keys),
+            )
+            for micros, name, owner, label, revision, id, members, unit, keys in sorted(rows, key=itemgetter(0, 1))
+        ]
+
+    def _manifests(self, query: Callable[[DataFrame], DataFrame], attempts: int = 3) -> list[Row] | None:
+        try:
+            table = self.table("manifest").read()
+            return None if table is None else query(table).collect()
+        except Exception as error:
+            # A deletion can remove a file between the look at the log and the read.
+            if attempts == 1 or not re.search("FILE_NOT_EXIST|FileNotFound", str(error)):
+                raise
+            return self._manifests(query, attempts - 1)
 
     def find(self, name: str, reused: bool = False) -> Release | None:
         return self.find_all([name], reused).get(name)
 
     def find_all(self, names: Sequence[str], reused: bool = False) -> dict[str, Release]:
         """Those that there are, in one read."""
-        keys, manifests = {release_key(name): name for name in names}, self.table("manifest").read()
-        rows = [] if manifests is None or not keys else manifests.where(F.col("release").isin(*keys)).collect()
+        keys = {release_key(name): name for name in names}
+        rows = (keys and self._manifests(lambda table: table.where(F.col("release").isin(*keys)))) or []
         return {keys[row.release]: Release(self._opened(keys[row.release], row), reused) for row in rows}
 
     def _opened(self, name: str, row: Row) -> Contents:
@@ -127,8 +191,9 @@ class StoreTables:
             raise AggsparkError(f'The manifest of release "{name}" is damaged. Restore it from a backup.') from None
 
     def _contents(self, facts: Manifest, sums: Sums) -> Contents:
+        reopen = partial(self._reopened, facts.name)
         origin = Origin(
-            self.address, self._whole, release_key(facts.same_bags or facts.name), (release_key(facts.name),)
+            self.address, self._whole, facts.owner_partition, (facts.partition,), reopen, DELETIONS[self.address]
         )
 
         def table(name: str) -> DataFrame:
@@ -137,6 +202,11 @@ class StoreTables:
 
         return Contents(facts, sums, table, origin)
 
+    def _reopened(self, name: str) -> Contents:
+        if (release := self.find(name)) is None:
+            raise NoData(f'The release "{name}" has been deleted from {self.address}. Use another.')
+        return contents_of(release)
+
     def _whole(self, name: str) -> DataFrame:
         if (df := self.table(name).read()) is None:
             raise AggsparkError(f"The store {self.address} is damaged: its {name} table is gone. Restore it.")
@@ -144,22 +214,36 @@ class StoreTables:
 
     def copy(self, draw: DataFrame, facts: Manifest, sums: Sums) -> Contents:
         """Publish the settled draw. Every step can be repeated, and the manifest row, which readers go by, is last."""
-        key = release_key(facts.name)
         for name, present in (("bags", facts.bags > 0), ("members", facts.members != "none" and not facts.same_bags)):
             if present:
-                rows = unpacked(draw, name).withColumn("release", F.lit(key))
-                self.table(name).append_once(rows, key, partition="release")
-        row = {
-            "release": key,
-            "name": facts.name,
-            "created_at": facts.created_at,
-            "format_version": facts.format_version,
-            "manifest": facts.model_dump_json(),
-            "sums": dump_sums(sums),
-        }
-        frame = self.spark.createDataFrame(pa.Table.from_pylist([row]), _MANIFEST_SCHEMA)
-        self.table("manifest").append_once(frame, key)
+                self.write(name, unpacked(draw, name), facts.partition)
+        self.table("manifest").append_once(self.manifest_rows([(facts, sums)]), release_key(facts.name))
         return self._contents(facts, sums)
+
+    def partition(self, table: str, partition: str) -> DataFrame:
+        return self._whole(table).where(F.col("release") == partition).drop("release")
+
+    def write(self, table: str, rows: DataFrame, partition: str) -> None:
+        self.table(table).append_once(rows.withColumn("release", F.lit(partition)), partition)
+
+    def manifest_rows(self, releases: Sequence[tuple[Manifest, Sums]]) -> DataFrame:
+        rows = [
+            {
+                "release": release_key(facts.name),
+                "name": facts.name,
+                "created_at": facts.created_at,
+                "format_version": facts.format_version,
+                "manifest": facts.model_dump_json(),
+                "sums": dump_sums(sums),
+            }
+            for facts, sums in releases
+        ]
+        return self.spark.createDataFrame(pa.Table.from_pylist(rows), _MANIFEST_SCHEMA)
+
+
+def _volume(address: str) -> str | None:
+    found = re.match(r"(?:dbfs:|file:)?(/Volumes(?:/[^/]+){3})", address, re.IGNORECASE)
+    return found[1].lower() if found else None
 
 
 def _label(text: str | None) -> Label | None:
@@ -172,10 +256,3 @@ def unpacked(draw: DataFrame, name: str) -> DataFrame:
     """The `bags` or the `members` in a draw's blobs."""
     schema = {"bags": BAGS_SCHEMA, "members": MEMBERS_SCHEMA}[name]
     return map_batches(draw.select(name).where(F.col(name).isNotNull()), partial(unpack_column, column=name), schema)
-
-
-def release_key(name: str) -> str:
-    """What stands for a release in paths and table names, so that its name can be any text."""
-    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME_LENGTH:
-        raise AggsparkError(f"A release's name must be text of 1 to {MAX_NAME_LENGTH} characters, not {name!r:.60}.")
-    return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from aggspark.bagging.keys import marks_of
 from aggspark.core.arrow import BLOB_BYTES, one_blob, pack, pack_in_pieces, to_lists
 from aggspark.core.sums import Sums, dump_sums
 from aggspark.features.encoding import Encoding, take_rows
@@ -16,6 +17,8 @@ from aggspark.releases.manifest import PILOT_BAG, Members
 
 MAX_GRAM_WIDTH = 1024
 
+_SIGNED_WIDTH = 256
+"""Further columns are added to these."""
 _COLUMNS = ("bags", "members", "sums")
 
 
@@ -65,16 +68,11 @@ class Writer:
                 for name, kind in absent.items()
             }
             yield from (draw_row("members", blob) for blob in pack_in_pieces(pa.table({"bag_id": bag_ids, **columns})))
-        weighting = np.ones(len(matrix)) if weights is None else weights
-        merged = matrix.indicators.copy()
-        merged.sum_duplicates()
-        sums = {
-            "rows": np.asarray(len(matrix)),
-            "sums": np.append(weighting.sum(), matrix.weighted_sums(weighting)),
-            "squares": np.asarray(len(matrix) + np.vdot(matrix.numeric, matrix.numeric) + merged.data @ merged.data),
-        }
-        if matrix.width <= MAX_GRAM_WIDTH:
-            sums["gram"] = matrix.gram(weights)
+        sums = row_sums(matrix, weights)
+        if self.members == "ids":
+            sums["signed"] = signed_sums(matrix, bag_ids)
+        if "mark" in rows.column_names:
+            sums["marks"] = marks_of(rows)
         yield sums_row(sums)
 
     def bag_blobs(self, bags: BagFeatures, labels: Floats, noise: Floats) -> Iterator[pa.RecordBatch]:
@@ -89,6 +87,31 @@ class Writer:
         sizes = bags.sizes[part, None]
         centre, scale = self.encoding.scaling()
         return to_lists(np.hstack([bags.numeric[part], bags.indicators[part].toarray()]) / sizes * scale + centre)
+
+
+def row_sums(matrix: Matrix, weights: Floats | None = None, gram: bool = True) -> Sums:
+    weighting = np.ones(len(matrix)) if weights is None else weights
+    merged = matrix.indicators.copy()
+    merged.sum_duplicates()
+    sums = {
+        "rows": np.asarray(len(matrix)),
+        "sums": np.append(weighting.sum(), matrix.weighted_sums(weighting)),
+        "squares": np.asarray(len(matrix) + np.vdot(matrix.numeric, matrix.numeric) + merged.data @ merged.data),
+    }
+    if gram and matrix.width <= MAX_GRAM_WIDTH:
+        sums["gram"] = matrix.gram(weights)
+    return sums
+
+
+def signed_sums(matrix: Matrix, bag_ids: Ints, sizes: Ints | int = 1) -> Floats:
+    """Four sums of the rows, each with a sign for every bag but a pilot. A row in another bag changes them."""
+    mixed = bag_ids.astype(np.uint64) + np.uint64(1)
+    for _ in range(2):
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    signs = 2.0 * (mixed >> np.arange(60, 64, dtype=np.uint64)[:, None] & np.uint64(1)) - 1
+    sums = matrix.weighted_sums(signs * sizes * (bag_ids != PILOT_BAG))
+    width = min(matrix.width, _SIGNED_WIDTH)
+    return np.pad(sums, ((0, 0), (0, -matrix.width % width))).reshape(4, -1, width).sum(axis=1) if width else sums
 
 
 def label_blobs(

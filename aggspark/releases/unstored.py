@@ -18,8 +18,9 @@ from aggspark.privacy.mechanisms import BagLabels
 from aggspark.releases.contents import Contents
 from aggspark.releases.given_bags import draw_given_bags
 from aggspark.releases.manifest import Description, Settings
-from aggspark.releases.protocol import draw_sums, manifest_of
 from aggspark.releases.release import Release
+from aggspark.releases.settled import draw_sums
+from aggspark.releases.statement import manifest_of
 from aggspark.releases.store_tables import unpacked
 
 

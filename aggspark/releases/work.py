@@ -14,14 +14,14 @@ DRAW_SCHEMA = "bags binary, members binary, sums binary"
 
 
 class WorkArea(Protocol):
-    """Holds draws, each named by its release's key and a token of its own."""
+    """Holds draws. A *place* is a path of letters and digits, such as `store/deletions so far/release/token`."""
 
-    def write(self, key: str, token: str, draw: DataFrame) -> None: ...
+    def write(self, place: str, draw: DataFrame) -> None: ...
 
-    def read(self, key: str, token: str) -> DataFrame: ...
+    def read(self, place: str) -> DataFrame: ...
 
-    def clear(self, key: str, token: str | None = None) -> None:
-        """Delete one draw, or all of a release's."""
+    def clear(self, place: str) -> None:
+        """Delete the draw at a place, or all those under it."""
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,17 @@ class WorkFolder:
     spark: SparkSession
     location: str
 
-    def write(self, key: str, token: str, draw: DataFrame) -> None:
+    def write(self, place: str, draw: DataFrame) -> None:
         # Rows here are megabytes each, so the writer has to look at its buffer after every one.
         options = {"parquet.block.size": str(32 << 20), "parquet.page.size.row.check.min": "1", "compression": "none"}
         options |= {"parquet.enable.dictionary": "false", "parquet.column.statistics.enabled": "false"}
-        draw.write.options(**options).parquet(f"{self.location}/{key}/{token}")
+        draw.write.mode("overwrite").options(**options).parquet(f"{self.location}/{place}")
 
-    def read(self, key: str, token: str) -> DataFrame:
-        return self.spark.read.schema(DRAW_SCHEMA).parquet(literal_path(f"{self.location}/{key}/{token}"))
+    def read(self, place: str) -> DataFrame:
+        return self.spark.read.schema(DRAW_SCHEMA).parquet(literal_path(f"{self.location}/{place}"))
 
-    def clear(self, key: str, token: str | None = None) -> None:
-        folder = "/".join(filter(None, (self.location, key, token)))
+    def clear(self, place: str) -> None:
+        folder = f"{self.location}/{place}"
         path, root = local_path(folder), local_path(self.location)
         # On a cluster, even a bare path may be on another file system.
         if root is None or not root.exists():
@@ -47,9 +47,9 @@ class WorkFolder:
             self.spark.range(0).write.mode("overwrite").parquet(folder)
         if path:
             shutil.rmtree(path, ignore_errors=True)
-        if path and token:
             with suppress(OSError):  # Another job may still have a draw there.
-                path.parent.rmdir()
+                for folder_above in path.parents[: place.count("/")]:
+                    folder_above.rmdir()
 
 
 @dataclass(frozen=True)
@@ -58,19 +58,23 @@ class WorkSchema:
     schema: str
     """Checked by `catalog_name`, since Delta's SQL parser takes no parameters."""
 
-    def write(self, key: str, token: str, draw: DataFrame) -> None:
+    def write(self, place: str, draw: DataFrame) -> None:
         create_schema(self.spark, self.schema)
-        draw.write.format("delta").saveAsTable(f"{self.schema}.draw_{key}_{token}")
+        draw.write.format("delta").mode("overwrite").saveAsTable(f"{self.schema}.{_table(place)}")
 
-    def read(self, key: str, token: str) -> DataFrame:
-        return self.spark.read.table(f"{self.schema}.draw_{key}_{token}")
+    def read(self, place: str) -> DataFrame:
+        return self.spark.read.table(f"{self.schema}.{_table(place)}")
 
-    def clear(self, key: str, token: str | None = None) -> None:
+    def clear(self, place: str) -> None:
         if not self.spark.catalog.databaseExists(self.schema):
             return
         for row in self.spark.sql(f"SHOW TABLES IN {self.schema}").collect():
-            if row.tableName.startswith(f"draw_{key}_{token or ''}"):
+            if f"{row.tableName}_".startswith(f"{_table(place)}_"):
                 self.spark.sql(f"DROP TABLE IF EXISTS {self.schema}.{quoted(row.tableName)}")
+
+
+def _table(place: str) -> str:
+    return "draw_" + place.replace("/", "_")
 
 
 def create_schema(spark: SparkSession, schema: str) -> None:

@@ -7,10 +7,8 @@ import statsmodels.api as sm
 from scipy import integrate
 
 import aggspark as ag
-from aggspark.core.dates import with_iso_dates
 from aggspark.fitting.objective.families import CompoundPoisson
 from aggspark.privacy.histogram import Histogram
-from aggspark.privacy.ledger import History
 from aggspark.releases.bounds import reach
 from benchmarks.gate import draw_labels
 from benchmarks.in_memory import Rows
@@ -108,15 +106,3 @@ def test_a_day_without_labels_is_noticed_among_fourteen_and_left_out(recwarn):
     assert not [each for each in recwarn if "missing" in str(each.message)]
     with pytest.warns(ag.AggsparkWarning, match='The labels of "broken" seem to be missing'):
         assert ag.fit([*days[:7], day("broken", 0), *days[7:]]).intercept == good.intercept
-
-
-@pytest.mark.parametrize(
-    "day", ["2026-12-4", "2026/12/04", "20261204", "2026-12-04 00:00:00", " 2026-12-04", "2026-12-04T00:00Z"]
-)
-def test_a_date_that_is_written_in_another_way_is_refused(day):
-    history = History((History().to_claim("2026-12-04", "", ag.Privacy(1, scope="2026-12-04")),))
-    for name, scope in ((day, "other"), ("other", day)):
-        with pytest.raises(ag.AggsparkError, match='Write it as "2026-12-04"'):
-            history.to_claim(name, "", ag.Privacy(1, scope=scope))
-    assert history.to_claim("2026-12-04T06:00", "", ag.Privacy(1, scope="2026-12-14"))
-    assert with_iso_dates("v2026.13.1") == "v2026.13.1"

@@ -7,7 +7,6 @@ import pytest
 import aggspark as ag
 from aggspark.app.job_file import load_job
 from aggspark.app.session import _require_java
-from aggspark.privacy.ledger import Entry, History
 from aggspark.releases.manifest import Manifest
 from aggspark.releases.recent import in_time_order
 
@@ -124,16 +123,6 @@ def test_releases_go_by_their_dates_only_if_all_have_one():
 def test_a_damaged_manifest_is_called_damaged(text):
     with pytest.raises(ag.AggsparkError, match='release "a" is damaged'):
         Manifest.parse("a", text)
-
-
-def test_budgets_add_up_as_decimals_and_scope_by_scope():
-    history = History().assuming(ag.Budget(0.3, 1e-6))
-    for name in "abc":
-        history = History((*history.entries, history.to_claim(name, "s", ag.Privacy(0.1))))
-    assert history.remaining("default")[0] == 0 and history.to_claim("a", "s", ag.Privacy(0.1)) is None
-    assert isinstance(history.to_claim("d", "s", ag.Privacy(0.3, scope="other")), Entry)
-    with pytest.raises(ag.AggsparkError, match="delta requested 1e-05"):
-        history.to_claim("d", "s", ag.Privacy(0.1, 1e-5, "gaussian", scope="other"))
 
 
 def test_missing_java_gets_a_remedy(monkeypatch, tmp_path):

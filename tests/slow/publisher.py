@@ -1,6 +1,6 @@
 """A publishing job in a process of its own, which can die at a chosen step or wait for a rival.
 
-python -m tests.slow.publisher FOLDER NAME [die=STEP] [guided=yes] [rival=ME meet="claim settle"]
+python -m tests.slow.publisher FOLDER NAME [die=STEP] [guided=yes] [rival=ME meet=settle]
 """
 
 import os
@@ -19,9 +19,9 @@ from tests.support import linear_table, quick_session
 ROWS = 2003
 
 
-def publish(spark, folder, name, guided=False, rows=ROWS):
+def publish(spark, folder, name, guided=False):
     return ag.publish(
-        spark.createDataFrame(linear_table(rows)),
+        spark.createDataFrame(linear_table(ROWS)),
         store=ag.Store(spark, Path(folder, "store")),
         name=name,
         id="id",
@@ -73,7 +73,6 @@ def meet_before(method, folder, me):
 
 
 DEATHS = {
-    "claim": lambda folder: die_after(Ledger, "claim"),
     "drawing": lambda folder: die_on_sight(folder, "store_work/**/*.parquet"),
     "draw": lambda folder: die_after(WorkFolder, "write"),
     "settle": lambda folder: die_after(Ledger, "settle"),

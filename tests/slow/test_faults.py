@@ -49,17 +49,12 @@ def test_a_lost_draw_is_never_drawn_again(spark, tmp_path):
     assert len(labels_in_files(tmp_path / "store")) == 200
 
 
-@pytest.mark.parametrize("step", ["draw", "settle"])
-def test_a_settled_pilot_is_never_drawn_again(spark, tmp_path, monkeypatch, step):
-    """The first draw and the first settlement are the pilot's. One that was not settled has steered nothing."""
+def test_a_rerun_goes_on_from_the_pilot_that_was_drawn(spark, tmp_path, monkeypatch):
     store, draws, draw = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0)), [], Tally.draw
-    assert start(tmp_path, "day", f"die={step}", "guided=yes").wait(300) == -signal.SIGKILL
+    assert start(tmp_path, "day", "die=draw", "guided=yes").wait(300) == -signal.SIGKILL
     monkeypatch.setattr(Tally, "draw", lambda *arguments: draws.append(1) or draw(*arguments))
-    if step == "settle":
-        with pytest.raises(ag.AggsparkError, match="pilot from other rows"):
-            publish(spark, tmp_path, "day", guided=True, rows=ROWS - 100)
     release = publish(spark, tmp_path, "day", guided=True)
-    assert len(draws) == (step == "draw") and contents_of(release).manifest.pilot and release.members.count() == ROWS
+    assert not draws and contents_of(release).manifest.pilot and release.members.count() == ROWS
     assert sorted(labels_in_files(tmp_path / "store").label) == sorted(release.bags.toPandas().label)
     assert [row.epsilon for row in store.ledger().collect()] == [1.0] and not files_under(tmp_path / "store_work")
 
@@ -71,19 +66,19 @@ def race(folder, names, meet, *words):
 
 def test_one_of_two_jobs_gets_the_last_of_a_budget(spark, tmp_path):
     store = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0))
-    winner, loser = race(tmp_path, "ab", "claim")
+    winner, loser = race(tmp_path, "ab", "settle")
     assert winner.startswith("published") and "shortfall 1" in loser
     assert_one_whole_release(store, tmp_path)
 
 
 def test_two_jobs_that_both_drew_publish_one_draw(spark, tmp_path):
-    first, second = race(tmp_path, "aa", "claim settle")
+    first, second = race(tmp_path, "aa", "settle")
     assert first == second and first.startswith("published")
     assert_one_whole_release(ag.Store(spark, tmp_path / "store"), tmp_path)
 
 
-def test_two_jobs_that_both_drew_a_pilot_follow_one(spark, tmp_path):
-    first, second = race(tmp_path, "aa", "claim settle", "guided=yes")
+def test_two_jobs_that_both_drew_a_pilot_publish_one(spark, tmp_path):
+    first, second = race(tmp_path, "aa", "settle", "guided=yes")
     assert first == second and first.startswith("published")
     bags = ag.Store(spark, tmp_path / "store").open("a").bags.toPandas()
     assert bags["size"].sum() == ROWS and sorted(labels_in_files(tmp_path / "store").label) == sorted(bags.label)

@@ -1,0 +1,211 @@
+"""A ledger's entries at one moment: what they have spent, and what they allow."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+from aggspark.core.dates import with_iso_dates
+from aggspark.core.errors import BadSettings, BudgetSpent
+from aggspark.models.sources import Source, rounded, worst_case
+from aggspark.privacy.entries import Details, Entry
+from aggspark.privacy.liability import Liability, liability_of
+from aggspark.privacy.terms import Budget, Privacy
+
+Amount = tuple[Fraction, Fraction]
+"""ε and δ, added as the decimals that the user wrote, so that three times 0.1 fits in 0.3."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a job asks of the ledger."""
+
+    name: str
+    settings: str
+    privacy: Privacy | None
+    sources: tuple[Source, ...] = ()
+    leaks: tuple[str, ...] = ()
+    imported: bool = False
+
+
+@dataclass(frozen=True)
+class History:
+    entries: tuple[Entry, ...] = ()
+    store: str = ""
+    """A digest of the store's address."""
+
+    def find(self, event: str, name: str | None = None) -> Entry | None:
+        return self._latest.get((event, name))
+
+    @cached_property
+    def _latest(self) -> dict[tuple[str, str | None], Entry]:
+        return {(entry.event, entry.name): entry for entry in self.entries}
+
+    @property
+    def budget(self) -> Budget | None:
+        entry = self.find("budget")
+        return Budget(epsilon=entry.epsilon, delta=entry.delta, total=entry.details.total) if entry else None
+
+    @property
+    def claims(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.event == "claim"]
+
+    @property
+    def charges(self) -> list[Entry]:
+        return [entry for entry in self.claims if entry.epsilon is not None]
+
+    @property
+    def unbounded(self) -> list[Entry]:
+        """The claims that no ε covers."""
+        return [entry for entry in self.claims if not entry.is_bounded]
+
+    @property
+    def deletions(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.event in ("delete", "erase")]
+
+    @property
+    def unswept(self) -> list[Entry]:
+        """The deletions that are under way, or were interrupted."""
+        swept = self.find("swept")
+        return [entry for entry in self.deletions if not swept or entry.sequence > swept.details.through]
+
+    @cached_property
+    def deleted(self) -> frozenset[str]:
+        return frozenset(name for entry in self.deletions for name in entry.details.names)
+
+    def spent(self, scope: str) -> Amount:
+        return _added([(entry.epsilon, entry.delta) for entry in self.charges if entry.scope == scope])
+
+    def lifetime(self) -> Amount:
+        """What a person who is in every scope has lost. Another store's release counts once, however often charged."""
+        own = _added([(entry.epsilon, entry.delta) for entry in self.charges])
+        repeated = _added([entry.details.guide for entry in self.charges])
+        foreign = {source for entry in self.charges for source in entry.details.foreign}
+        once = _added([(source.epsilon, source.delta) for source in foreign])
+        return own[0] - repeated[0] + once[0], own[1] - repeated[1] + once[1]
+
+    def remaining(self, scope: str) -> Amount | None:
+        if (budget := self.budget) is None:
+            return None
+        epsilon, delta = self.spent(scope)
+        left = exact(budget.epsilon) - epsilon
+        if budget.total:
+            left = min(left, exact(budget.total) - self.lifetime()[0])
+        return max(left, Fraction()), max(exact(budget.delta) - delta, Fraction())
+
+    def liability(self, request: Request) -> Liability:
+        return liability_of(request.privacy, request.sources, request.leaks, self.claims, self.store)
+
+    def to_claim(self, request: Request) -> Entry | None:
+        """The entry that would claim the name, or None if these settings hold it already. Raises if it is refused."""
+        name, privacy, liability = request.name, request.privacy, self.liability(request)
+        self.refuse_deleted(name)
+        if held := self.find("claim", name):
+            if held.settings != request.settings:
+                raise BadSettings(f'The name "{name}" is taken by a release with other settings. Choose a new name.')
+            return None
+        self._refuse_respelling("name", name)
+        if self.budget and privacy is None:
+            raise BadSettings(
+                "This store has a privacy budget, so it refuses a release without privacy. "
+                "Set an epsilon, or publish to another store."
+            )
+        if self.budget and liability.leaks:
+            raise BadSettings(
+                f'This store has a privacy budget, and no ε would hold for "{name}". {liability.leaks[0]}'
+            )
+        if privacy is None:
+            return Entry.of("claim", Details(imported=request.imported), name=name, settings=request.settings)
+        self._refuse_respelling("scope", privacy.scope)
+        earlier = [each for entry in self.charges if entry.scope == privacy.scope for each in entry.details.foreign]
+        before, after = worst_case(earlier), worst_case([*earlier, *liability.foreign])
+        guide = rounded(after[0] - before[0]), rounded(after[1] - before[1])
+        epsilon, delta = map(float, _added([(privacy.epsilon, privacy.spent_delta), guide]))
+        details = Details(unit=privacy.unit, foreign=liability.foreign, guide=guide, leaks=liability.leaks)
+        claim = Entry.of(
+            "claim", details, name=name, scope=privacy.scope, epsilon=epsilon, delta=delta, settings=request.settings
+        )
+        self._refuse_overspending(claim)
+        return claim
+
+    def refuse_deleted(self, name: str) -> None:
+        if name in self.deleted:
+            raise BadSettings(
+                f'The release "{name}" was deleted. Its name and its charge stay in the ledger, so it is not drawn '
+                "again. Choose a new name, which is charged anew."
+            )
+
+    def _refuse_overspending(self, claim: Entry) -> None:
+        if (budget := self.budget) is None:
+            return
+        after, scope = self.then(claim), claim.scope or ""
+        own, every = f'The budget of scope "{scope}"', "The total budget over all scopes"
+        limits = [
+            (own, "epsilon", budget.epsilon, self.spent(scope)[0], after.spent(scope)[0]),
+            (own, "delta", budget.delta, self.spent(scope)[1], after.spent(scope)[1]),
+            (every, "epsilon", budget.total, self.lifetime()[0], after.lifetime()[0]),
+        ]
+        remedy = "Ask for less, or reuse a release that is already published."
+        if guide := claim.details.guide[0]:
+            remedy = (
+                f"That includes ε = {guide:g} or more that the guide's releases in another store may have spent on "
+                "the same labels. Use a guide from this store, or none."
+            )
+        for title, term, limit, spent, then in limits:
+            requested, left = then - spent, max(exact(limit) - spent, Fraction())
+            if limit is not None and requested > left:
+                raise BudgetSpent(
+                    f'{title} is too small for "{claim.name}": {term} requested {float(requested):g}, '
+                    f"remaining {float(left):g}, shortfall {float(requested - left):g}. {remedy}"
+                )
+
+    def _refuse_respelling(self, field: str, text: str) -> None:
+        taken = {getattr(entry, field) or "" for entry in self.claims}
+        for other in () if text in taken else sorted(taken):
+            if with_iso_dates(other) == with_iso_dates(text):
+                raise BadSettings(
+                    f'The {field} "{text}" is "{other}" with its date written in another way, and would publish that '
+                    f'day\'s labels again. Write it as "{other}".'
+                )
+
+    def to_set(self, budget: Budget | None) -> Entry | None:
+        """The entry that would set the budget, if one is needed. It can only be lowered, and keeps its total."""
+        if budget is None:
+            return None
+        if held := self.budget:
+            budget = budget.model_copy(update={"total": budget.total or held.total})
+            if any(old < new for old, new in zip(_limits(held), _limits(budget), strict=True)):
+                total = f", with a total of {held.total:g}" if held.total else ""
+                raise BadSettings(
+                    f"This store's budget is epsilon {held.epsilon:g} and delta {held.delta:g}{total}, and cannot be "
+                    "raised. Open the store without a budget to keep that one."
+                )
+        entry = Entry.of("budget", Details(total=budget.total), epsilon=budget.epsilon, delta=budget.delta)
+        return None if held == budget else entry
+
+    def then(self, entry: Entry | None) -> "History":
+        """The history as it would be after `entry`."""
+        return replace(self, entries=(*self.entries, entry)) if entry else self
+
+    def assuming(self, budget: Budget | None) -> "History":
+        return self.then(self.to_set(budget))
+
+    def budget_doubt(self) -> str | None:
+        """A warning, if the store has a budget that its earlier releases are outside of."""
+        if not (self.budget and (outside := self.unbounded)):
+            return None
+        return (
+            f'No ε covers "{outside[0].name}"{f" and {len(outside) - 1:,} more" * (len(outside) > 1)} in this store, '
+            "so its budget does not bound what their labels have lost. Keep private releases in a store of their own."
+        )
+
+
+def _limits(budget: Budget) -> tuple[float, ...]:
+    return budget.epsilon, budget.delta, budget.total or float("inf")
+
+
+def _added(amounts: list[tuple[float | None, float | None]]) -> Amount:
+    return sum((exact(each[0]) for each in amounts), Fraction()), sum((exact(each[1]) for each in amounts), Fraction())
+
+
+def exact(value: float | None) -> Fraction:
+    return Fraction(repr(value or 0.0))
