@@ -32,6 +32,7 @@ _HOMES = {
     "AMM": "fitting.glm.proportions.options",
     "LMM": "fitting.glm.proportions.options",
     "InvCal": "fitting.glm.proportions.options",
+    "ProportionSVM": "fitting.glm.proportions.options",
     "RadoBoost": "fitting.glm.proportions.options",
     "Trees": "fitting.trees.learner",
     "GuidedBags": "guidance.bags",
@@ -61,7 +62,7 @@ if TYPE_CHECKING:
     from aggspark.features.columns import Features, Label
     from aggspark.fitting.estimator import BagEstimator
     from aggspark.fitting.fit import fit
-    from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
+    from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, ProportionSVM, RadoBoost
     from aggspark.fitting.objective.families import Tweedie
     from aggspark.fitting.trees.learner import Trees
     from aggspark.guidance.bags import GuidedBags
@@ -107,6 +108,7 @@ __all__ = [
     "Model",
     "Privacy",
     "ProjectionBags",
+    "ProportionSVM",
     "RadoBoost",
     "RandomBags",
     "Release",

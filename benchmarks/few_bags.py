@@ -49,6 +49,7 @@ METHODS = {
     **{f"LMM {kind}": ag.LMM(kind) for kind in ("G", "G,s", "nc")},
     **{f"AMM-{kind} from {name}": ag.AMM(kind, start) for kind in ("min", "max") for name, start in STARTS.items()},
     "InvCal": "invcal",
+    "alter-∝SVM": "proportion_svm",
 }
 
 

@@ -75,6 +75,8 @@ def bag_predictions(fitted: Fitted, release: Contents, rows: DataFrame | None = 
     facts = release.manifest
     if not facts.bags:
         raise AggsparkError(f'Release "{facts.name}" has no bags to compare with. Use one that has, or labelled rows.')
+    if facts.is_censored:
+        raise AggsparkError(f'Release "{facts.name}" has censored cells, with no totals to compare with. Use another.')
     if fault := obstacle(fitted, release, rows):
         raise AggsparkError(f'Release "{facts.name}" {fault}')
     exact = _suits_centroids(fitted, release) and fitted.family == "gaussian" and not facts.encoding.bins

@@ -44,6 +44,11 @@ def sampled_bags(release: Contents, fitted: Fitted, rows: DataFrame | None) -> t
     """`prediction, label, size, noise_variance` for some of the bags, and a sentence about them or their absence."""
     release = release.parts()[-1]
     facts = release.manifest
+    if facts.is_censored:
+        return (
+            None,
+            "Some cells are censored, and the others were shown because they are high, so they are not compared.",
+        )
     if fault := obstacle(fitted, release, rows):
         return None, f"The model cannot predict these bags: this release {fault}"
     bags = day_predictions(fitted, Day((release,)), rows).orderBy(F.xxhash64("bag_id")).limit(MAX_BAGS)

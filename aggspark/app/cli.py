@@ -18,7 +18,7 @@ from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from aggspark.app.demo import run_demo
-from aggspark.app.inputs import first_line, open_input
+from aggspark.app.inputs import first_line
 from aggspark.app.job import Job
 from aggspark.app.job_file import job_of_store, load_job
 from aggspark.app.outcome import Outcome
@@ -123,11 +123,12 @@ def _parser() -> argparse.ArgumentParser:
         "--out", default="out/demo", metavar="FOLDER"
     )
     init = command("init", "write a commented job file from an input's schema")
-    init.add_argument("input", help="a Delta, Parquet or CSV path")
+    init.add_argument("input", help="a Delta, Parquet, CSV or JSON Lines path")
     init.add_argument("--table", action="store_true", help="the input is a catalog table")
     init.add_argument("--label", help="the label column (default: the last)")
     init.add_argument("--id", help="the id column, if there is one")
     init.add_argument("--sep", help="a CSV file's separator")
+    init.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option for the reader")
     init.add_argument("--out", default="job.toml", metavar="FILE", help="where to write it (default: job.toml)")
     return parser
 
@@ -169,12 +170,13 @@ def _init(args: argparse.Namespace, outcome: Outcome) -> None:
     if Path(args.out).exists():
         raise BadSettings(f'"{args.out}" exists already. Name another file with --out.')
     options = {"sep": args.sep.replace("\\t", "\t")} if args.sep else {}
+    options |= {key.strip(): value for key, _, value in (each.partition("=") for each in args.option)}
     spec = MainInput(**{"table" if args.table else "path": args.input}, id=args.id, options=options)
     try:
-        df = open_input(_session(), spec).df
+        text = starter_job(_session(), spec, args.label, args.out)
     except AggsparkError as error:
-        raise type(error)(re.sub(r'Set options = \{ sep = (".+") \}.*', r"Pass --sep \1.", str(error))) from None
-    Path(args.out).write_text(starter_job(df, spec, args.label, args.out), encoding="utf-8")
+        raise type(error)(str(error) + " For init, write --option KEY=VALUE." * ("the option" in str(error))) from None
+    Path(args.out).write_text(text, encoding="utf-8")
     outcome.summary.append(f"Wrote {args.out}. Check its label and features, then: aggspark run {args.out}")
     outcome.values["job"] = args.out
 

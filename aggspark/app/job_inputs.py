@@ -1,18 +1,21 @@
 """The rows that a job's steps read. The main input is pinned once, so every step sees the same version."""
 
 import logging
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
+from aggspark.app.files.uses import Uses
 from aggspark.app.inputs import Opened, open_input
 from aggspark.app.job import Job
-from aggspark.app.sections import Input
+from aggspark.app.sections import Evaluate, Input
 from aggspark.core.errors import BadSettings
 from aggspark.core.frames import find
 from aggspark.features.encoding import Encoding
 from aggspark.releases.release import Release, contents_of
+from aggspark.releases.reports import Report
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +40,9 @@ class JobInputs:
         log.info("Opening %s", spec.table or spec.path or "the input")
         text = {*features.categorical, *(name for cross in features.crosses for name in cross)} if features else set()
         # A report's keys are typed by their contents, so their partners must be too.
-        opened = open_input(self._spark, spec, text - {key for report in self._job.reports for key in report.keys})
+        keys = {key for report in self._job.reports for key in report.keys}
+        named = [*features.numeric, *self._other_columns()] if features and features.columns() else None
+        opened = open_input(self._spark, spec, Uses(text - keys, [*keys, *self._keys()], named, spec.drop))
         self._spec = spec.model_copy(update={"version": opened.version})
         return opened
 
@@ -51,7 +56,27 @@ class JobInputs:
         text = [
             name for term in terms for name, dtype in zip(term.columns, term.dtypes, strict=True) if dtype == "string"
         ]
-        return open_input(self._spark, spec.like(self._spec), text)
+        label = getattr(spec, "label", None) or self._job.label
+        named = [*encoding.columns, *(label.secrets() if label and isinstance(spec, Evaluate) else ())]
+        return open_input(self._spark, spec.like(self._spec), Uses(text, self._keys(), named))
+
+    def reports(self) -> Iterator[Report]:
+        for spec in needed(self._job.reports or None, "a [[reports]] section"):
+            named = [name for name in (spec.label_sum, spec.proportion, spec.count) if name]
+            df = open_input(self._spark, spec, Uses(["source-identifier"] * spec.postbacks, spec.keys, named)).df
+            if spec.postbacks:
+                yield from Report.from_postbacks(df, spec.keys[0], spec.values, spec.windows)
+            else:
+                yield Report(df=df, **spec.model_dump(include=set(Report.model_fields)))
+
+    def _keys(self) -> list[str]:
+        return [name for name in (self.id, getattr(self._job.privacy, "unit", None)) if name]
+
+    def _other_columns(self) -> list[str]:
+        label, by = self._job.label, (self._job.bagging or {}).get("by", [])
+        names = [*label.secrets(), label.exposure, label.click_time] if label else []
+        names += [*(each.column for each in self._job.later), *(by if isinstance(by, list) else [by])]
+        return [name for name in names if name]
 
     def members_of(self, releases: list[Release]) -> DataFrame | None:
         """The features for releases that hold only ids. Earlier releases need rows outside today's filter."""

@@ -11,6 +11,7 @@ from aggspark.app.sections import Predict
 from aggspark.core.errors import BadSettings
 from aggspark.core.frames import column
 from aggspark.core.locations import catalog_name, local_path
+from aggspark.core.tables import Table
 from aggspark.models.model import Model, fitted_of
 from aggspark.releases.store import Store, tables_of
 
@@ -40,7 +41,21 @@ def write_predictions(model: Model, spec: Predict, job: Job, inputs: JobInputs, 
         if isinstance(field.dataType, T.NullType):  # Delta has no void type.
             scored = scored.withColumn(field.name, column(field.name).cast("double"))
     writer = scored.write.format("delta").mode(spec.mode).option("overwriteSchema", spec.mode == "overwrite")
-    if any(re.search(r"[ ,;{}()=\n\t]", name) for name in scored.columns):
-        writer = writer.option("delta.columnMapping.mode", "name")
+    needs = {}
+    if any(re.search(r"[ ,;{}()=\n\t]", name) for name in _field_names(scored.schema)):
+        needs["delta.columnMapping.mode"] = "name"
+    table = Table(scored.sparkSession, output, not spec.output)
+    if table.read() is None:
+        writer = writer.options(**needs)
+    else:
+        # A new table gets what its columns need by itself, and an old one must be told.
+        if "timestamp_ntz" in scored.schema.json():
+            needs["delta.feature.timestampNtz"] = "supported"
+        table.set_properties(needs)
     writer.save(output) if spec.output else writer.saveAsTable(output)
     return spec.output or output
+
+
+def _field_names(dtype: T.DataType) -> list[str]:
+    fields = dtype.fields if isinstance(dtype, T.StructType) else []
+    return [name for field in fields for name in (field.name, *_field_names(field.dataType))]

@@ -11,7 +11,7 @@ from aggspark.app.job_inputs import JobInputs, needed
 from aggspark.app.sections import Later
 from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
 from aggspark.features.columns import Label
-from aggspark.privacy.history import exact
+from aggspark.privacy.history import exact, exceeds
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.publish import publish
 from aggspark.releases.recent import later_name
@@ -98,9 +98,9 @@ def _check(job: Job, yesterday: Job, store: Store) -> None:
     if not isinstance(privacy := job.privacy, Privacy):
         return
     epsilons = [privacy.epsilon, *(each.epsilon or privacy.epsilon for each in job.later)]
-    wanted = sum(map(exact, epsilons)), len(epsilons) * exact(privacy.spent_delta)
+    wanted = sum(map(exact, epsilons), exact(0)), len(epsilons) * exact(privacy.spent_delta)
     budget = job.release.budget or tables_of(store).ledger.history().budget
-    if budget and (wanted[0] > exact(budget.epsilon) or wanted[1] > exact(budget.delta)):
+    if budget and (exceeds(wanted[0], budget.epsilon) or exceeds(wanted[1], budget.delta)):
         raise BadSettings(
             f"A day's windows spend ε = {float(wanted[0]):g} and δ = {float(wanted[1]):g} together, and its budget is "
             f"ε = {budget.epsilon:g} and δ = {budget.delta:g}. Give the windows less."

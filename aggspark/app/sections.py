@@ -28,7 +28,7 @@ class Input(Section):
 
     path: str | None = None
     table: str | None = None
-    format: Literal["delta", "parquet", "csv"] | None = None
+    format: Literal["delta", "parquet", "csv", "jsonl", "json"] | None = None
     where: str | None = None
     version: int | None = Field(default=None, ge=0)
     options: dict[str, bool | str] = Field(default_factory=dict)
@@ -63,6 +63,26 @@ class ReportInput(Input):
     proportion: str | None = None
     count: str | None = None
     noise_std: float = 0.0
+    suppressed_below: float | None = None
+    remainder: str | tuple[str, ...] | dict[str, str] | None = None
+    postbacks: bool = False
+    values: dict[str, float] | None = None
+    windows: tuple[int, ...] = (0,)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        own = {"values", "windows"}
+        others = {"label_sum", "proportion", "count", "noise_std", "suppressed_below", "remainder"}
+        for key in sorted(self.model_fields_set & (others if self.postbacks else own)):
+            kind = (
+                "which postbacks lack. Leave it out"
+                if self.postbacks
+                else "which is for postbacks. Add postbacks = true"
+            )
+            raise AggsparkError(f"{self.heading} has {key}, {kind}.")
+        if self.postbacks and len(self.keys) != 1:
+            raise AggsparkError("Postbacks have one key, the rows' column of source identifiers. Name that alone.")
+        return self
 
 
 class ReleaseSection(Section):

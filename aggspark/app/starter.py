@@ -1,18 +1,18 @@
-"""`aggspark init`: a commented job file from an input's schema."""
+"""`aggspark init`: a commented job file for an input."""
 
 import json
 from pathlib import Path
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
+from aggspark.app.files.uses import Uses
+from aggspark.app.inputs import open_input
+from aggspark.app.roles import roles_of
 from aggspark.app.sections import MainInput
 from aggspark.core.errors import AggsparkError
-from aggspark.core.frames import NUMBERS, column, find, looks_like_value
-from aggspark.features.matrix import MAX_DENSE_WIDTH
-
-_GLANCE_ROWS = 200_000
+from aggspark.core.frames import column, find, looks_like_value
+from aggspark.features.selection import without_nameless
 
 _TEMPLATE = """\
 # Check the label and the features, then start it with: aggspark run {file}
@@ -26,7 +26,7 @@ column = {label}{guess}
 
 [features]                    # These are public. Leave out whatever gives the label away.
 numeric = {numeric}
-categorical = {categorical}
+categorical = {categorical}{left_out}
 {hashing}
 
 {bagging}
@@ -60,8 +60,10 @@ _TOTALS = {
 }
 
 
-def starter_job(df: DataFrame, spec: MainInput, label: str | None, file: str) -> str:
+def starter_job(spark: SparkSession, spec: MainInput, label: str | None, file: str) -> str:
     """Of the label, only the type is read: bounds that came from the data would leak labels."""
+    opened = open_input(spark, spec, Uses(keys=[spec.id] if spec.id else []))
+    df = opened.df
     if not label and any(map(looks_like_value, df.columns)):
         raise AggsparkError(
             "The input's column names look like values, and one could be a label. "
@@ -69,32 +71,30 @@ def starter_job(df: DataFrame, spec: MainInput, label: str | None, file: str) ->
         )
     target = find(df, label, "Label") if label else df.schema.fields[-1]
     id = find(df, spec.id, "Id").name if spec.id else None
-    features = [field for field in df.schema.fields if field.name not in (target.name, id)]
+    roles = roles_of(df, without_nameless(df, [name for name in df.columns if name not in (target.name, id)]))
+    if len(roles.markers) == 1 and opened.description.endswith("(CSV)") and "nullValue" not in spec.options:
+        options = spec.options | {"nullValue": min(roles.markers)}
+        return starter_job(spark, spec.model_copy(update={"options": options}), label, file)
+    if not id and roles.ids and df.select(column(roles.ids[0])).distinct().count() == df.count():
+        spec = spec.model_copy(update={"id": roles.ids[0]})
+        del roles.left_out[roles.ids[0]]
     kinds = {
         T.BooleanType: "positive = true",
         T.StringType: '# positive = "yes"            # the value that counts as 1: set it, and remove the #',
     }
     bounds = "# bounds = [0, 1]             # the lowest and highest label that can occur: set them, and remove the #"
-    numeric = [f.name for f in features if isinstance(f.dataType, (*NUMBERS, T.ArrayType, T.UserDefinedType))]
-    categorical = [field.name for field in features if isinstance(field.dataType, T.StringType)]
     return _TEMPLATE.format(
-        **_TOTALS if _is_wide(df, categorical) else _BAGS,
+        **_TOTALS if roles.is_wide else _BAGS,
         file=Path(file).name,
         input="\n".join(f"{key} = {_toml(value)}" for key, value in spec.model_dump(exclude_defaults=True).items()),
         label=_toml(target.name),
         guess="" if label else "    # a guess: the last column",
         label_kind=kinds.get(type(target.dataType), bounds),
-        numeric=_toml(numeric),
-        categorical=_toml(categorical),
+        numeric=_toml(roles.numeric),
+        categorical=_toml(roles.categorical),
+        left_out="".join(f"\n# {_toml(name)} is left out: {reason}." for name, reason in roles.left_out.items()),
         family=_toml("binomial" if type(target.dataType) in kinds else "gaussian"),
     )
-
-
-def _is_wide(df: DataFrame, categorical: list[str]) -> bool:
-    """Whether the first rows have more categories than bags could tell apart. A column of ids does not count."""
-    counts = (F.approx_count_distinct(column(name)) for name in categorical)
-    rows, *distinct = df.limit(_GLANCE_ROWS).agg(F.count("*"), *counts).collect()[0]
-    return sum(count for count in distinct if count < rows / 2) > MAX_DENSE_WIDTH
 
 
 def _toml(value: object) -> str:

@@ -13,7 +13,7 @@ from aggspark.analysis.evaluation import evaluate
 from aggspark.analysis.plan import plan
 from aggspark.analysis.report import render_report
 from aggspark.app.gate import Judge, Ruling, carry_out, roll_back
-from aggspark.app.inputs import open_input, read_ids
+from aggspark.app.inputs import read_ids
 from aggspark.app.job import Job
 from aggspark.app.job_inputs import JobInputs, needed
 from aggspark.app.outcome import Outcome
@@ -41,7 +41,7 @@ from aggspark.models.model import Model, fitted_of
 from aggspark.privacy.terms import Privacy
 from aggspark.releases.bounds import choose_bounds
 from aggspark.releases.deletion import expire
-from aggspark.releases.imports import Report, import_aggregates
+from aggspark.releases.imports import import_aggregates
 from aggspark.releases.manifest import fitted_as
 from aggspark.releases.recent import Recent
 from aggspark.releases.release import Release
@@ -94,13 +94,10 @@ class Steps:
         self.outcome.say(f'Bounds of "{label.column}"', [("for [label]", f"bounds = {list(found)}")], bounds=found)
 
     def import_reports(self) -> None:
-        job, reports = self.job, []
+        job = self.job
         self._keep_retention()
-        for spec in needed(job.reports or None, "a [[reports]] section"):
-            settings = spec.model_dump(include={"keys", "label_sum", "proportion", "count", "noise_std"})
-            reports.append(Report(df=open_input(self.spark, spec).df, **settings))
         self.release = import_aggregates(
-            reports,
+            list(self.inputs.reports()),
             self.inputs.without_dropped().drop(*([job.label.column] if job.label else [])),
             store=self.store,
             name=needed(job.release.name, "release.name"),

@@ -5,9 +5,10 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from aggspark.bagging.strategy import Bagging
-from aggspark.core.frames import as_text, find_scalar
+from aggspark.core.frames import find_scalar
 from aggspark.core.spec import Columns
 from aggspark.features.encoding import MISSING
+from aggspark.features.spelling import key_text
 
 
 class GroupBags(Bagging):
@@ -51,7 +52,7 @@ class GroupBags(Bagging):
 
 
 def group_key(df: DataFrame, names: tuple[str, ...]) -> Column:
-    return F.array(*(F.coalesce(as_text(find_scalar(df, name, "Key")), F.lit(MISSING)) for name in names))
+    return F.array(*(F.coalesce(key_text(find_scalar(df, name, "Key")), F.lit(MISSING)) for name in names))
 
 
 def bag_id(*key: Column) -> Column:

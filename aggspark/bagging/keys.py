@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from aggspark.core.arrow import Arrow, vector
 from aggspark.core.errors import AggsparkError, BadSettings
 from aggspark.core.frames import as_text, column, find_scalar
+from aggspark.features.spelling import key_text
 
 
 def check_id(id: object) -> None:
@@ -26,8 +27,13 @@ def id_text(df: DataFrame, name: str) -> Column:
     return as_text(find_scalar(df, name, "Id"))
 
 
+def id_to_match(df: DataFrame, name: str) -> Column:
+    """Ids are stored as they were given, and are matched whichever way their accents are written."""
+    return key_text(find_scalar(df, name, "Id"))
+
+
 def id_frame(spark: SparkSession, ids: object) -> DataFrame:
-    """Some ids, as the one column `id` of distinct texts."""
+    """Some ids, as the one column `id` of distinct texts to match."""
     if not isinstance(ids, DataFrame):
         if isinstance(ids, pd.DataFrame):  # Going through it would give its columns' names.
             raise BadSettings('ids is a pandas DataFrame. Give its column of ids, as in table["id"].')
@@ -40,7 +46,7 @@ def id_frame(spark: SparkSession, ids: object) -> DataFrame:
             ) from None
     if len(ids.columns) != 1:
         raise BadSettings(f"ids has {len(ids.columns)} columns. Select the one that holds the ids.")
-    return ids.select(id_text(ids, ids.columns[0]).alias("id")).dropna().distinct()
+    return ids.select(id_to_match(ids, ids.columns[0]).alias("id")).dropna().distinct()
 
 
 def count_rows(df: DataFrame, id: str | None, faulty: Column | None = None) -> tuple[int, int]:

@@ -25,6 +25,7 @@ from aggspark.core.workers import map_batches
 from aggspark.features.columns import Features, Label
 from aggspark.features.encoding import Encoding
 from aggspark.features.expressions import encode
+from aggspark.features.spelling import key_text
 from aggspark.features.survey import check_features, has_fault, is_huge, may_be_huge, survey, with_scaling
 
 SAMPLE_ROWS = 1 << 16
@@ -133,7 +134,7 @@ class Preparation:
         columns = {
             "id": id_text(df, self.id) if self.id else None,
             "label": self.label.values(df) if self.label else None,
-            "unit": as_text(find_scalar(df, self.unit[0], "Unit")) if self.unit else None,
+            "unit": key_text(find_scalar(df, self.unit[0], "Unit")) if self.unit else None,
             "guide": guide,
             **self.extra,
         }

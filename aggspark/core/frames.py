@@ -1,7 +1,8 @@
 """Small things done to any DataFrame: finding users' columns, converting them, caching."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pyspark.errors import PySparkException
@@ -75,14 +76,32 @@ def as_number(field: T.StructField, dtype: str | None = None) -> Column:
 
 
 def as_text(field: T.StructField) -> Column:
+    return text_of(column(field.name), field.dataType)
+
+
+def text_of(value: Column, dtype: T.DataType) -> Column:
     """Text that is the same for 7, 7.0 and 7.00, so that keys and categories match whatever their numeric type."""
-    value = column(field.name)
-    if isinstance(field.dataType, T.FractionalType):
-        whole = value.try_cast("long")
-        exact = isinstance(field.dataType, T.DecimalType)
+    if isinstance(dtype, T.FractionalType):
+        whole, exact = value.try_cast("long"), isinstance(dtype, T.DecimalType)
         text = F.regexp_replace(value.cast("string"), r"(\.\d*[1-9])0+$", "$1") if exact else value.cast("string")
         return F.when(whole == value, whole.cast("string")).when(~F.isnan(value), text)
     return value.cast("string")
+
+
+def exact_text(field: T.StructField, role: str) -> Column:
+    """As `as_text`, for a column that may hold long ids. It fails where a double has lost their last digits."""
+    if not isinstance(field.dataType, T.DoubleType):
+        return as_text(field)
+    message = (
+        f'{role} column "{field.name}" holds long ids as doubles, which have lost their last digits. Read it as text.'
+    )
+    is_long = F.abs(column(field.name)).between(2.0**53, 2.0**64)
+    return F.when(is_long, F.raise_error(message)).otherwise(as_text(field))
+
+
+def constant_array(values: Sequence[str | int], dtype: str = "string") -> Column:
+    """One JSON literal reaches the JVM far faster than a literal for each value."""
+    return F.from_json(F.lit(json.dumps(list(values))), f"array<{dtype}>")
 
 
 def is_finite(number: Column) -> Column:

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 
 import pyarrow.parquet as pq
 
-from aggspark.core.frames import quoted
 from aggspark.core.locations import local_path
 from aggspark.core.tables import NO_STATISTICS, Table
 
@@ -23,7 +22,7 @@ def remove_dead_files(table: Table) -> None:
             return
         if (folder := table.on_disk) is None:
             with _property(table, "delta.deletedFileRetentionDuration", f"interval {GRACE_SECONDS} seconds"):
-                table.spark.sql(f"VACUUM {_identifier(table)}").collect()
+                table.sql("VACUUM {}")
             return
         live = {name.rpartition("/")[2] for name in df.inputFiles()}
         for path in sorted(folder.rglob("*"), reverse=True):
@@ -41,11 +40,11 @@ def remove_old_statistics(table: Table) -> bool:
     if table.read() is None:
         return True
     if (folder := table.on_disk) is None:
-        detail = table.spark.sql(f"DESCRIBE DETAIL {_identifier(table)}").collect()[0]
+        detail = table.sql("DESCRIBE DETAIL {}")[0]
         if detail.properties.get(NO_STATISTICS) == "0":
             return True
         if not detail.location.startswith("file:"):
-            _alter(table, "SET", "'delta.logRetentionDuration' = 'interval 1 hours', 'delta.checkpointInterval' = '1'")
+            table.set_properties({"delta.logRetentionDuration": "interval 1 hours", "delta.checkpointInterval": "1"})
             return False
         folder = local_path(unquote(detail.location)) or Path()
     log = folder / "_delta_log"
@@ -73,16 +72,8 @@ def _version(path: Path) -> int:
 
 @contextmanager
 def _property(table: Table, name: str, value: str) -> Iterator[None]:
-    _alter(table, "SET", f"'{name}' = '{value}'")
+    table.set_properties({name: value})
     try:
         yield
     finally:
-        _alter(table, "UNSET", f"'{name}'")
-
-
-def _alter(table: Table, verb: str, properties: str) -> None:
-    table.spark.sql(f"ALTER TABLE {_identifier(table)} {verb} TBLPROPERTIES ({properties})")
-
-
-def _identifier(table: Table) -> str:
-    return table.address if table.in_catalog else f"delta.{quoted(table.address)}"
+        table.sql(f"ALTER TABLE {{}} UNSET TBLPROPERTIES ('{name}')")

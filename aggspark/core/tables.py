@@ -1,16 +1,17 @@
 """A Delta table at a path or in a catalog, and writes to it that happen exactly once."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriter, Row, SparkSession
 
 from aggspark.core.errors import AggsparkError
+from aggspark.core.frames import quoted
 from aggspark.core.locations import local_path
 
 _ABSENT = {
@@ -68,6 +69,17 @@ class Table:
             rows, listed = whole.limit(0) if df is None else df, ", ".join(f"'{key}'" for key in keys)
             options = {"replaceWhere": f"{column} IN ({listed})", "partitionOverwriteMode": "static"}
             self._commit(rows.write.mode("overwrite").options(**options))
+
+    def set_properties(self, properties: Mapping[str, str]) -> None:
+        if pairs := ", ".join(f"'{name}' = '{value}'" for name, value in properties.items()):
+            self.sql(f"ALTER TABLE {{}} SET TBLPROPERTIES ({pairs})")
+
+    def sql(self, statement: str) -> list[Row]:
+        """`{}` stands for the table. Delta's parser takes no parameters, and Spark would fill in a path's `${x}`."""
+        name = self.address if self.in_catalog else f"delta.{quoted(self.address)}"
+        if "${" in name and self.spark.conf.get("spark.sql.variable.substitute") == "true":
+            name = name.replace("${", "$${aggspark.nothing}{")
+        return self.spark.sql(statement.replace("{}", name)).collect()
 
     def _commit(self, writer: DataFrameWriter) -> None:
         writer = (writer.partitionBy(self.partition) if self.partition else writer).format("delta")

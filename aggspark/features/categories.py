@@ -9,21 +9,30 @@ from aggspark.features.encoding import MISSING, CategoricalTerm
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DRESSED_NUMBER = re.compile(r"[\s(+\-−$€£']*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[\s)%$€£-]*")
-_NO_VALUE = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."}
-_LOCAL_DATE = re.compile(r"\d\d?([./-])\d\d?\1\d{4}|\d{4}/\d\d?/\d\d?|\d\d?[ -][A-Z][a-z]{2,8}[ -]\d{4}")
+NO_VALUE = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."}
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?( ?(Z|[A-Z]{3}|[+-]\d\d:?\d\d))?"
+_DAY = r"\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?|\d\d?[ -][A-Z][a-z]{2,8}[ -]\d{4}"
+_LOCAL_DATE = re.compile(rf"({_DAY})(,? {_CLOCK})?")
+TIME_TEXT = re.compile(rf"(({_DAY}|\d{{4}}-\d\d-\d\d),?[ T])?{_CLOCK}|{_DAY}")
+_DATE_REMEDY = (
+    'Make it a date or a timestamp, for a CSV file with an option such as dateFormat = "dd/MM/yyyy" or '
+    'timestampFormat = "M/d/yyyy H:mm".'
+)
 
 
 def refuse_false_category(term: CategoricalTerm) -> None:
     """A column of numbers with a few `NA`s, or with decimal commas, is read as text, and so are local dates."""
     values = [value.strip() for value in term.values if value != MISSING]
     odd = [value for value in values if not _PLAIN_NUMBER.fullmatch(value)]
-    meant = [value for value in values if value.lower() not in _NO_VALUE]
+    meant = [value for value in values if value.lower() not in NO_VALUE]
     if meant and all(_LOCAL_DATE.fullmatch(value) for value in meant):
         raise AggsparkError(
-            f'Column "{term.columns[0]}" holds dates such as "{meant[0]}". Write them as 2026-12-24 to use them as '
-            "numbers, or list the column under categorical."
+            f'Column "{term.columns[0]}" holds dates such as "{meant[0]}". {_DATE_REMEDY} To use them as categories, '
+            "list the column under categorical."
         )
     numbers = sum(bool(_DRESSED_NUMBER.fullmatch(value)) for value in meant)
+    if marks := [value for value in odd if value.lower() in NO_VALUE]:
+        odd = marks  # The marker is what kept the others from being read as numbers.
     if odd and numbers and numbers >= 0.8 * len(meant):
         raise AggsparkError(
             f'Column "{term.columns[0]}" holds numbers, but also text such as "{odd[0]:.40}". {number_remedy(odd[0])} '
@@ -32,10 +41,10 @@ def refuse_false_category(term: CategoricalTerm) -> None:
 
 
 def number_remedy(example: str) -> str:
+    if TIME_TEXT.fullmatch(example):
+        return _DATE_REMEDY
     if _DRESSED_NUMBER.fullmatch(example):
-        return (
-            'Write numbers plainly, as in 1234.5; for a CSV job with decimal commas set the input option decimal = ",".'
-        )
+        return "Write every number in the column in one way, as in 1234.5, with no unit or sign of currency."
     return f'If that marks a missing value, make it null (for a CSV file, set the option nullValue = "{example:.40}").'
 
 

@@ -3,8 +3,8 @@
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from aggspark.core.frames import constant_array
 from aggspark.features.encoding import JOINER, MISSING, Encoding, NumericTerm
-from aggspark.features.expressions import constant_array
 
 
 def decoded_columns(encoding: Encoding) -> dict[str, Column]:
@@ -20,7 +20,9 @@ def decoded_columns(encoding: Encoding) -> dict[str, Column]:
         text = F.get(constant_array(category.values), F.col("slots")[index] - first)
         parts = F.split(text, JOINER, len(category.columns))
         for position, (name, dtype) in enumerate(zip(category.columns, category.dtypes, strict=True)):
-            columns.setdefault(name, from_text(F.nullif(parts[position], F.lit(MISSING)), dtype))
+            part = F.nullif(parts[position], F.lit(MISSING))
+            in_utc = category.canonical and dtype == "timestamp"
+            columns.setdefault(name, from_text(F.concat(part, F.lit("Z")) if in_utc else part, dtype))
         first += len(category.values)
     return columns
 

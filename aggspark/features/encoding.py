@@ -34,13 +34,17 @@ class NumericTerm(Stored):
         return [self.column] if self.length is None else [f"{self.column}[{i}]" for i in range(self.length)]
 
 
-class CategoricalTerm(Stored):
+class CategoricalTerm(Stored, Extended):
     """One categorical column, or a cross of several."""
+
+    added = ("canonical",)
 
     columns: tuple[str, ...]
     dtypes: tuple[str, ...]
     values: tuple[str, ...] = ()
     """Sorted. Empty when the term is hashed."""
+    canonical: bool = False
+    """Whether its timestamps are written in UTC, and its text is hashed with composed accents. Not in version 1."""
 
     @property
     def salt(self) -> str:
@@ -108,6 +112,10 @@ class Encoding(Stored, Extended):
     @property
     def values_per_row(self) -> int:
         return self.numbers + len(self.categorical)
+
+    @property
+    def is_canonical(self) -> bool:
+        return any(term.canonical for term in self.categorical)
 
     @property
     def has_centroids(self) -> bool:

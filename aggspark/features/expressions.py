@@ -4,17 +4,25 @@ An encoded row is two arrays: `numeric`, in the input's units with null or NaN f
 indicator column of each categorical term (see `Matrix`).
 """
 
-import json
-from collections.abc import Sequence
-
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from aggspark.core.errors import AggsparkError
-from aggspark.core.frames import SCALARS, TIMES, as_number, as_text, column, find, find_scalar
+from aggspark.core.frames import (
+    SCALARS,
+    TIMES,
+    as_number,
+    as_text,
+    column,
+    constant_array,
+    exact_text,
+    find,
+    find_scalar,
+)
 from aggspark.features.encoding import JOINER, MISSING, CategoricalTerm, Encoding, NumericTerm
+from aggspark.features.spelling import comparable
 
 _SEARCHED_LEVELS = 64  # Spark searches a literal array from its start, so longer lists are joined instead.
 
@@ -59,13 +67,19 @@ def with_slots(df: DataFrame, encoding: Encoding) -> tuple[DataFrame, list[Colum
 
 
 def term_text(df: DataFrame, term: CategoricalTerm) -> Column:
-    parts = [F.coalesce(as_text(find_scalar(df, name, "Feature")), F.lit(MISSING)) for name in term.columns]
+    fields = (find_scalar(df, name, "Feature") for name in term.columns)
+    texts = (_text(field, dtype, term) for field, dtype in zip(fields, term.dtypes, strict=True))
+    parts = [F.coalesce(text, F.lit(MISSING)) for text in texts]
     return parts[0] if len(parts) == 1 else F.concat_ws(JOINER, *parts)
 
 
-def constant_array(values: Sequence[str | int], dtype: str = "string") -> Column:
-    """One JSON literal reaches the JVM far faster than a literal for each value."""
-    return F.from_json(F.lit(json.dumps(list(values))), f"array<{dtype}>")
+def _text(field: T.StructField, dtype: str, term: CategoricalTerm) -> Column:
+    if term.canonical and dtype == "timestamp":
+        micros = F.unix_micros(column(field.name).try_cast("timestamp"))
+        return F.timestamp_add("MICROSECOND", micros, F.lit("1970-01-01").cast("timestamp_ntz")).cast("string")
+    if term.canonical and not term.values and isinstance(field.dataType, T.StringType):
+        return comparable(column(field.name))
+    return exact_text(field, "Feature") if dtype == "bigint" else as_text(field)
 
 
 def as_array(field: T.StructField) -> Column:

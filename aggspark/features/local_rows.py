@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
 from aggspark.core.errors import AggsparkError, suggestion
+from aggspark.features.accents import precomposed
 from aggspark.features.encoding import JOINER, MISSING, CategoricalTerm, Encoding, NumericTerm
 from aggspark.features.matrix import Floats, Ints, Matrix
 
@@ -41,6 +42,7 @@ def slots(rows: LocalRows, encoding: Encoding) -> NDArray[np.int32]:
     for index, (term, levels) in enumerate(zip(encoding.categorical, encoding.level_ranges(), strict=True)):
         which, texts = _term_texts(rows, term)
         if encoding.hash_size:
+            texts = list(map(precomposed, texts)) if term.canonical else texts
             seed = xxh64_intdigest(term.salt.encode(), _SPARK_HASH_SEED)
             signed = np.array([xxh64_intdigest(text.encode(), seed) for text in texts], np.uint64).view(np.int64)
             found[:, index] = (signed % encoding.hash_size)[which]
@@ -68,7 +70,7 @@ def numbers(rows: LocalRows, term: NumericTerm) -> Floats:
     return found
 
 
-def column_texts(rows: LocalRows, name: str, dtype: str) -> tuple[Ints, list[str]]:
+def column_texts(rows: LocalRows, name: str, dtype: str, canonical: bool = False) -> tuple[Ints, list[str]]:
     """Each row's place in a list of texts, and that list. Only distinct values are converted."""
     try:
         which, values = pd.factorize(_column(rows, name), use_na_sentinel=False)
@@ -79,13 +81,16 @@ def column_texts(rows: LocalRows, name: str, dtype: str) -> tuple[Ints, list[str
             f'Feature column "{name}" holds long ids as floats, which have lost their last digits. '
             "Pass Arrow rows, or read the column as Int64 or as text."
         )
+    if canonical and dtype == "timestamp":
+        seconds = _times(pd.Series(values), NumericTerm(column=name, dtype=dtype))
+        values = pd.to_datetime(np.round(seconds * 1e6), unit="us")
     return which, [_text(value, dtype) for value in values]
 
 
 def _term_texts(rows: LocalRows, term: CategoricalTerm) -> tuple[Ints, list[str]]:
-    which, texts = column_texts(rows, term.columns[0], term.dtypes[0])
+    which, texts = column_texts(rows, term.columns[0], term.dtypes[0], term.canonical)
     for name, dtype in zip(term.columns[1:], term.dtypes[1:], strict=True):
-        other, parts = column_texts(rows, name, dtype)
+        other, parts = column_texts(rows, name, dtype, term.canonical)
         which, pairs = pd.factorize(which * len(parts) + other)
         texts = [texts[pair // len(parts)] + JOINER + parts[pair % len(parts)] for pair in pairs]
     return which, texts

@@ -1,5 +1,7 @@
 """Finding the label and the features in a DataFrame."""
 
+import re
+import warnings
 from collections.abc import Iterable
 from functools import reduce
 from operator import or_
@@ -8,9 +10,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from aggspark.core.errors import AggsparkError, BadSettings
+from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
 from aggspark.core.frames import TIMES, as_number, as_text, column, find, find_scalar, is_finite
 from aggspark.features.columns import FeatureList, Features, Label
+
+_NAMELESS = re.compile(r"\s*|_c\d+|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
 def label_values(df: DataFrame, label: Label) -> Column:
@@ -113,6 +117,7 @@ def choose_features(df: DataFrame, features: FeatureList, others: Iterable[str |
     if features is None or isinstance(features, Features):
         taken = {name.lower() for name in others if name}
         names = [name for name in df.columns if name.lower() not in taken]
+        names = without_nameless(df, names)
     else:
         names = [features] if isinstance(features, str) else list(features)
     if not names:
@@ -120,6 +125,18 @@ def choose_features(df: DataFrame, features: FeatureList, others: Iterable[str |
     text = [name for name in names if isinstance(find(df, name, "Feature").dataType, T.StringType)]
     numeric = [name for name in names if name not in text]
     return Features(numeric=numeric, categorical=text, hash_size=given.hash_size, bins=given.bins), text
+
+
+def without_nameless(df: DataFrame, names: list[str]) -> list[str]:
+    """A column with no name is a saved index. As a feature it would give away the labels of a table sorted on them."""
+    if all(_NAMELESS.fullmatch(name) for name in df.columns):  # A file with no header.
+        return names
+    for name in filter(_NAMELESS.fullmatch, names):
+        message = (
+            f'The nameless column "{name}" looks like a saved index, and is left out. To use it, list it as a feature.'
+        )
+        warnings.warn(message, AggsparkWarning, stacklevel=4)
+    return [name for name in names if not _NAMELESS.fullmatch(name)]
 
 
 def refuse_label_among(label: Label, names: Iterable[str | None], role: str) -> None:

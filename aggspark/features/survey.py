@@ -32,7 +32,10 @@ def survey(df: DataFrame, features: Features, guessed: Collection[str], rows: in
     `guessed` names the columns that are categories only because they hold text.
     """
     numeric = tuple(_numeric_term(df, name) for name in features.numeric)
-    terms = tuple(_categorical_term(df, names) for names in (*zip(features.categorical), *features.crosses))
+    terms = tuple(
+        _categorical_term(df, names, bool(features.hash_size))
+        for names in (*zip(features.categorical), *features.crosses)
+    )
     encoding = Encoding(numeric=numeric, categorical=terms, hash_size=features.hash_size if terms else None)
     if encoding.numbers > MAX_DENSE_WIDTH or len(terms) > MAX_TERMS:
         raise AggsparkError(
@@ -132,9 +135,11 @@ def _numeric_term(df: DataFrame, name: str) -> NumericTerm:
     return NumericTerm(column=name, dtype=field.dataType.simpleString(), length=length)
 
 
-def _categorical_term(df: DataFrame, names: tuple[str, ...]) -> CategoricalTerm:
+def _categorical_term(df: DataFrame, names: tuple[str, ...], hashed: bool) -> CategoricalTerm:
     dtypes = tuple(find_scalar(df, name, "Categorical").dataType.simpleString() for name in names)
-    return CategoricalTerm(columns=names, dtypes=dtypes)
+    return CategoricalTerm(
+        columns=names, dtypes=dtypes, canonical="timestamp" in dtypes or (hashed and "string" in dtypes)
+    )
 
 
 def _with_values(

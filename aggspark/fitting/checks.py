@@ -53,6 +53,11 @@ def check_labels(release: Contents, family: Family) -> None:
     facts, sums, (total, rows) = release.manifest, release.statistics, release.label_total()
     if facts.aggregate == "rados":
         return
+    if facts.is_censored and family.has_dispersion:
+        raise AggsparkError(
+            f'Release "{facts.name}" has censored cells, which need a family for counts, not {family.name}. '
+            'Pass family="binomial" or "poisson", or import it without suppressed_below.'
+        )
     noise = facts.operator.noise_variance / rows**2 if facts.operator else float(sums["max_noise"])
     # The least and greatest of many noisy labels stray far: Laplace noise passes 20 deviations once in 10¹² draws.
     slack = 20 * math.sqrt(noise) + 1e-9

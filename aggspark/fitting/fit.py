@@ -43,9 +43,9 @@ def fit(
 
     `learner` is `"linear"`, `"trees"` or `Trees(…)`. `family` is `"gaussian"`, `"binomial"`, `"poisson"`, `"gamma"`,
     `"tweedie"` or `Tweedie(…)`. `method="auto"` picks the loss that suits the bags, and the model's summary says why.
-    For a linear model it also takes options: `LMM`, `AMM`, `InvCal` or `RadoBoost`. `l2` penalises standardised
-    coefficients, or leaves; `"auto"` leaves it to the learner. `rows` gives the features for releases that hold only
-    their members' ids.
+    For a linear model it also takes options: `LMM`, `AMM`, `InvCal`, `ProportionSVM` or `RadoBoost`. `l2` penalises
+    standardised coefficients, or leaves; `"auto"` leaves it to the learner. `rows` gives the features for releases
+    that hold only their members' ids.
 
     Windows on the same bags are added up and count as one day. Each day of age multiplies its weight by `decay`.
     """
@@ -78,6 +78,8 @@ def _fitted(
         learner.check(
             task, Layout(fitted_as(facts.aggregate), facts.members, facts.strategy, facts.privacy is not None)
         )
+    if data.censored and task.method not in ("auto", "bag", "aggregate"):
+        raise BadSettings(f'method="{task.method}" has no likelihood for censored cells. Use method="auto".')
     if learner.wants_start(data, task):
         data = data.with_curves()
         task = replace(task, start=curves(data, task.family))

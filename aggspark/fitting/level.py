@@ -17,12 +17,13 @@ _FURTHEST = 30.0
 def hold_to_total(predictor: Predictor, data: TrainingData, task: Task) -> tuple[Predictor, str | None]:
     """The predictor, shifted to within one deviation of the total, and a warning if it was far from it.
 
-    Only noisy bags under a link can lead it astray. Any other fit matches the total as it goes.
+    Only noisy bags under a link can lead it astray, or censored ones, which have a total if they have a remainder.
+    Any other fit matches the total as it goes.
     """
     family, released = task.family, data.mean_label
-    if not (
-        data.noisy and data.aggregates == {"mean"} and data.has_members and family.lowest < released < family.highest
-    ):
+    hidden = [match for facts in data.manifests for match in facts.matches if match.suppressed_below]
+    applies = all(match.remainder_rows for match in hidden) if hidden else data.noisy
+    if not (applies and data.aggregates == {"mean"} and data.has_members and family.lowest < released < family.highest):
         return predictor, None
     if family.link_name == "identity":
         return predictor, None

@@ -72,7 +72,8 @@ class Fitted(Stored, Extended):
 
     @property
     def format_version(self) -> int:
-        return 2 if self.encoding.bins or self.power or not self.label.fits_version_1 else self.predictor.format_version
+        newer = self.encoding.bins or self.encoding.is_canonical or self.power or not self.label.fits_version_1
+        return 2 if newer else self.predictor.format_version
 
     def predict(self, rows: Matrix) -> Floats:
         expected = expected_label(self.family, self.predictor.scores(self.encoding, rows))

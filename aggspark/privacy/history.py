@@ -90,7 +90,7 @@ class History:
         left = exact(budget.epsilon) - epsilon
         if budget.total:
             left = min(left, exact(budget.total) - self.lifetime()[0])
-        return max(left, Fraction()), max(exact(budget.delta) - delta, Fraction())
+        return max(round(left, 12), Fraction()), max(exact(budget.delta) - delta, Fraction())
 
     def liability(self, request: Request) -> Liability:
         return liability_of(request.privacy, request.sources, request.leaks, self.claims, self.store)
@@ -152,7 +152,7 @@ class History:
             )
         for title, term, limit, spent, then in limits:
             requested, left = then - spent, max(exact(limit) - spent, Fraction())
-            if limit is not None and requested > left:
+            if limit is not None and requested and exceeds(then, limit):
                 raise BudgetSpent(
                     f'{title} is too small for "{claim.name}": {term} requested {float(requested):g}, '
                     f"remaining {float(left):g}, shortfall {float(requested - left):g}. {remedy}"
@@ -205,6 +205,11 @@ def _limits(budget: Budget) -> tuple[float, ...]:
 
 def _added(amounts: list[tuple[float | None, float | None]]) -> Amount:
     return sum((exact(each[0]) for each in amounts), Fraction()), sum((exact(each[1]) for each in amounts), Fraction())
+
+
+def exceeds(amount: Fraction, limit: float) -> bool:
+    """Floats such as 1/11 and 10/11 can add up to just over 1. Every noise scale is raised by far more than that."""
+    return amount > exact(limit) * (1 + Fraction(1, 10**12))
 
 
 def exact(value: float | None) -> Fraction:

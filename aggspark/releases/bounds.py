@@ -11,11 +11,12 @@ from pyspark.sql import functions as F
 
 from aggspark.core.arrow import vector
 from aggspark.core.errors import AggsparkError, BadSettings, NoData
-from aggspark.core.frames import as_text, find_scalar, require_frame
+from aggspark.core.frames import find_scalar, require_frame
 from aggspark.core.sums import Sums, sum_over
 from aggspark.features.columns import Label
 from aggspark.features.matrix import Floats
 from aggspark.features.selection import refuse_label_among
+from aggspark.features.spelling import key_text
 from aggspark.privacy.histogram import EDGES, Histogram
 from aggspark.privacy.history import Request
 from aggspark.privacy.terms import Privacy
@@ -70,7 +71,7 @@ def _tallied(df: DataFrame, label: Label, privacy: Privacy, histogram: Histogram
     label.check(df)
     siblings = F.lit(1)
     if privacy.unit:
-        siblings = F.count("*").over(Window.partitionBy(as_text(find_scalar(df, privacy.unit, "Unit"))))
+        siblings = F.count("*").over(Window.partitionBy(key_text(find_scalar(df, privacy.unit, "Unit"))))
 
     def tally(batches: Iterator[pa.RecordBatch]) -> Iterator[Sums]:
         return ({"totals": histogram.totals(vector(each, "label"), vector(each, "rows"))} for each in batches)

@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 
 from aggspark.core.errors import AggsparkError, AggsparkWarning, NoData, suggestion
 from aggspark.core.purging import GRACE_SECONDS, remove_dead_files, remove_old_statistics
+from aggspark.features.spelling import comparable
 from aggspark.privacy.entries import Details
 from aggspark.privacy.history import History
 from aggspark.releases.erasure import without_members
@@ -82,7 +83,11 @@ def _members_among(store: StoreTables, listed: list[Listed], ids: DataFrame) -> 
     names = {each.partition: each.name for each in listed if each.has_ids and each.owner == each.name}
     if not names or (members := store.table("members").read()) is None:
         return {}
-    found = members.where(F.col("release").isin(*names)).join(ids, "id", "left_semi")
+    found = (
+        members.where(F.col("release").isin(*names))
+        .withColumn("id", comparable(F.col("id")))
+        .join(ids, "id", "left_semi")
+    )
     return {names[key]: count for key, count in found.groupBy("release").agg(F.count_distinct("id")).collect()}
 
 

@@ -16,6 +16,7 @@ from aggspark.core.arrow import to_lists, vector
 from aggspark.core.sums import Sums, sum_over
 from aggspark.core.workers import map_batches
 from aggspark.features.encoding import JOINER, Encoding
+from aggspark.features.spelling import comparable
 from aggspark.privacy.mechanisms import secret_token
 from aggspark.releases.contents import LABEL_COLUMNS, Contents
 from aggspark.releases.manifest import PILOT_BAG, Manifest
@@ -36,7 +37,7 @@ def without_members(store: StoreTables, day: Sequence[Contents], ids: DataFrame)
     owner, before = day[0], day[0].manifest
     assert owner.origin
     facts = before.model_copy(update={"revision": f"-{secret_token()[:12]}"})
-    marked = owner.origin.all_members().join(ids.withColumn("erased", F.lit(True)), "id", "left")
+    marked = owner.origin.all_members().join(ids.toDF("erased"), comparable(F.col("id")) == F.col("erased"), "left")
     hit = _hit_bags(marked, facts)
     store.write("members", _remaining(marked, hit), facts.partition)
     members = store.partition("members", facts.partition).where(F.col("id").isNotNull())

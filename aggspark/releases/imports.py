@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import cast
 
 from pyspark.sql import DataFrame
@@ -17,16 +18,15 @@ from aggspark.core.frames import cached, require_frame
 from aggspark.features.columns import FeatureList, Features, Label
 from aggspark.features.selection import choose_features
 from aggspark.privacy.mechanisms import BagLabels
+from aggspark.releases.cells import labelled_cells
 from aggspark.releases.draws import Draw
 from aggspark.releases.given_bags import draw_given_bags
 from aggspark.releases.manifest import Description, Members, Settings, check_members
-from aggspark.releases.matching import CELL, labelled_cells, match_of, pair, remarks, row_keys, tally
+from aggspark.releases.matching import CELL, match_of, pair, remarks, tally
 from aggspark.releases.protocol import publish_once
 from aggspark.releases.release import Release, contents_of
 from aggspark.releases.reports import Report
 from aggspark.releases.store import Store, tables_of
-
-__all__ = ["Report", "import_aggregates"]
 
 log = logging.getLogger(__name__)
 
@@ -44,22 +44,19 @@ def import_aggregates(
     """Make each cell of each report a bag of the `rows` that have its key, and store the result under `name`.
 
     A bag's label is its cell's sum over the reported count, or without one over the rows that have its key.
-    Suppressed and missing cells are unknown, never zero: a warning says how many rows and cells found no partner.
+    Blank and absent cells are never zero. They are censored under `suppressed_below`, pooled under `remainder`, and
+    otherwise unknown: a warning says how many rows and cells found no partner.
     `features` defaults to every column of `rows` but the id, with the keys as categories. No budget is spent.
     """
     reports = _report_list(reports)
     require_frame(rows, "rows")
     check_members(members, id)
-    for report in reports:
-        report.check_keys(rows)
     chosen, guessed = _features(reports, rows, features, id)
     label = Label(column=reports[0].value, bounds=(0, 1) if all(report.proportion for report in reports) else None)
     described = tuple(report.settings() for report in reports)
     settings = Settings(label=label, features=chosen, id=id, members=members, reports=described)
 
-    keys = row_keys(rows, reports)
-    extra = {"keys": keys} if id else {"keys": keys, "content": keys}
-    preparation = Preparation(chosen, guessed, RandomBags(min_size=1), id, extra=extra)
+    preparation = Preparation(chosen, guessed, RandomBags(min_size=1), id)
     with ExitStack() as stack:
         release = publish_once(
             tables_of(store), name, settings, lambda _: _draw(reports, rows, preparation, members, stack)
@@ -71,16 +68,17 @@ def import_aggregates(
 
 def _draw(reports: list[Report], rows: DataFrame, preparation: Preparation, members: Members, stack: ExitStack) -> Draw:
     log.info("Matching the reports to the rows")
-    pairs = stack.enter_context(cached(pair(reports, rows)))
-    tallies = tally(pairs, reports)
-    prepared = preparation.apply(rows)
+    pairs, keys = pair(reports, rows)
+    tallies = tally(stack.enter_context(cached(pairs)), reports)
+    matches = tuple(map(match_of, reports, tallies))
+    prepared = replace(preparation, extra={"keys": keys} | ({} if preparation.id else {"content": keys})).apply(rows)
     copies = prepared.rows.select("*", F.posexplode("keys").alias(*CELL)).drop("keys")
-    bagged = copies.join(labelled_cells(pairs, reports, tallies), CELL, "inner").drop(*CELL)
-    count = sum(row.rows - row.unmatched_rows for row in tallies)
+    bagged = copies.join(labelled_cells(pairs, reports, tallies, matches), CELL, "inner").drop(*CELL)
+    count = sum(m.rows - (0 if m.censored_cells or m.remainder_rows else m.unmatched_rows) for m in matches)
     description = Description(
         encoding=prepared.encoding,
         id_dtype=id_dtype(rows, preparation.id),
-        matches=tuple(map(match_of, tallies)),
+        matches=matches,
         notes=tuple(note for report, row in zip(reports, tallies, strict=True) for note in remarks(report, row)),
     )
     exact = BagLabels.calibrate(None, None, "mean", 1)
@@ -89,6 +87,7 @@ def _draw(reports: list[Report], rows: DataFrame, preparation: Preparation, memb
 
 def _report_list(reports: object) -> list[Report]:
     found = list(reports) if isinstance(reports, list | tuple) else [reports]
+    found = [report for each in found for report in (each if isinstance(each, list) else [each])]
     if not found:
         raise AggsparkError("The list of reports is empty. Pass at least one.")
     for report in found:

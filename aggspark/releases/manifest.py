@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from aggspark.bagging.keys import check_id
 from aggspark.core.errors import AggsparkError, suggestion
-from aggspark.core.stored import Stored, check_format
+from aggspark.core.stored import Extended, Stored, check_format
 from aggspark.features.bins import Bins
 from aggspark.features.columns import Features, Label
 from aggspark.features.encoding import Encoding
@@ -34,10 +34,14 @@ class ReportSettings(Stored):
     label_sum: str | None = None
     count: str | None = None
     proportion: str | None = None
+    suppressed_below: float | None = None
+    remainder: tuple[str, ...] | None = None
 
 
-class Match(Stored):
+class Match(Stored, Extended):
     """How one imported report met the rows."""
+
+    added = ("suppressed_below", "censored_cells", "remainder_rows", "coverage")
 
     cells: int
     suppressed_cells: int
@@ -48,6 +52,12 @@ class Match(Stored):
     rows: int
     unmatched_rows: int
     """Rows whose cell is absent or suppressed."""
+    suppressed_below: float | None = None
+    censored_cells: int = 0
+    """Their bags have negative ids, which leave the report's number when divided by the number of reports."""
+    remainder_rows: int = 0
+    coverage: float = 0.0
+    """With censored cells: the rows that the report covers for each of ours."""
 
 
 class Settings(Stored):
@@ -85,6 +95,7 @@ class Settings(Stored):
     @property
     def oldest_format(self) -> int:
         newer = self.features.bins or self.aggregate == "randomized_response" or self.same_bags
+        newer = newer or any(report.suppressed_below for report in self.reports)
         return 1 if self.label.fits_version_1 and not newer else 2
 
 
@@ -164,6 +175,10 @@ class Manifest(Settings, Description):
         return self.privacy is not None and not self.leaks
 
     @property
+    def is_censored(self) -> bool:
+        return any(match.censored_cells for match in self.matches)
+
+    @property
     def floor(self) -> int:
         return (self.bagging or {}).get("min_size", 1)
 
@@ -189,7 +204,11 @@ class Manifest(Settings, Description):
         """Whether every bag has a coefficient of its own, so that no bag's label is beyond the model."""
         terms = [set(map(str.lower, term.columns)) for term in self.encoding.categorical]
         keys = [set(map(str.lower, key)) for key in self.bag_keys]
-        return bool(keys) and all(any(key <= term for term in terms) for key in keys)
+        return (
+            bool(keys)
+            and not any(match.remainder_rows for match in self.matches)
+            and all(any(key <= term for term in terms) for key in keys)
+        )
 
     @classmethod
     def parse(cls, name: str, text: str) -> "Manifest":

@@ -6,43 +6,53 @@ from functools import reduce
 
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
-from aggspark.bagging.group import bag_id, group_key
 from aggspark.core.errors import AggsparkError
+from aggspark.core.frames import text_of
 from aggspark.features.encoding import MISSING
 from aggspark.releases.manifest import Match
-from aggspark.releases.reports import Report
+from aggspark.releases.reports import REMAINDER, Report
 
 CELL = ["report", "guide"]
 
 _TOTAL_WORDS = (MISSING, "", "*", "all", "(all)", "total", "totals", "grand total", "overall", "sum")
-_DECOMPOSED = "some keys have their accents as separate characters (NFD), so save both sides in Unicode's NFC form"
+_CODE = r"^(-(\d)\2*|9{4,})$"
+_SURE_CODE = 99_999
 _NOISE_REACH = 20
 """No noise strays further than this many standard deviations."""
 
 
-def row_keys(rows: DataFrame, reports: Sequence[Report]) -> Column:
-    """Each row's key in each report."""
-    return F.array(*(group_key(rows, report.keys) for report in reports))
+def pair(reports: Sequence[Report], rows: DataFrame) -> tuple[DataFrame, Column]:
+    """One row for each key on either side, and the expression for a row's key in each report.
 
-
-def pair(reports: Sequence[Report], rows: DataFrame) -> DataFrame:
-    """One row for each key on either side. `copies` counts its cells and `observed` its rows; either may be null."""
-    tables = []
+    `copies` counts a key's cells and `observed` its rows; either may be null.
+    """
+    tables, keys = [], [report.matched_keys(rows) for report in reports]
     for index, report in enumerate(reports):
         # Without noise, a count of 0 or −1 marks a cell that was blanked or that covers nobody.
         blank = F.coalesce(F.col("count") <= 0, F.lit(False)) & F.lit(not report.noise_std)
-        tables.append(report.cells().withColumns({"report": F.lit(index), "value": F.when(~blank, F.col("value"))}))
+        changes = {"report": F.lit(index), "value": F.when(~blank, F.col("value"))}
+        tables.append(report.cells(keys[index][0]).withColumns(changes))
     single = (F.max(name).alias(name) for name in ("value", "count", "odd_value", "odd_count"))
     cells = reduce(DataFrame.unionByName, tables).groupBy(CELL).agg(F.count("*").alias("copies"), *single)
-    keys = rows.select(F.posexplode(row_keys(rows, reports)).alias(*CELL))
-    return cells.join(keys.groupBy(CELL).agg(F.count("*").alias("observed")), CELL, "full")
+    row_keys = F.array(*(ours for _, ours in keys))
+    observed = rows.select(F.posexplode(row_keys).alias(*CELL)).groupBy(CELL).agg(F.count("*").alias("observed"))
+    absent = of_report([report.absent_value for report in reports])
+    pairs = cells.join(observed, CELL, "full").withColumn("value", F.coalesce("value", absent))
+    return pairs.withColumn("copies", F.coalesce("copies", F.when(absent.isNotNull(), 1))), row_keys
+
+
+def of_report(values: Sequence[float | None]) -> Column:
+    return F.array(*(F.lit(value).cast("double") for value in values))[F.col("report")]
 
 
 def tally(pairs: DataFrame, reports: Sequence[Report]) -> list[Row]:
     """One job that finds every report's counts and faults. Raises for the first fault."""
     key, value, count, observed = (F.col(name) for name in ("guide", "value", "count", "observed"))
-    is_cell, known, has_rows = F.col("copies").isNotNull(), value.isNotNull(), observed.isNotNull()
+    is_rest, has_rows = key[0] == REMAINDER, observed.isNotNull()
+    is_cell, known = F.col("copies").isNotNull() & ~is_rest, value.isNotNull() & ~is_rest
+    is_code = known & text_of(value, T.DoubleType()).rlike(_CODE)
     used = known & has_rows
     counted = used & (count >= 1)
     like_total = F.exists(key, lambda part: F.lower(F.trim(part)).isin(*_TOTAL_WORDS))
@@ -53,6 +63,10 @@ def tally(pairs: DataFrame, reports: Sequence[Report]) -> list[Row]:
         "suppressed_cells": F.count_if(is_cell & ~known),
         "unmatched_cells": F.count_if(known & ~has_rows),
         "recounted_cells": F.count_if(counted & (count != observed)),
+        "hidden_cells": F.count_if(has_rows & ~known),
+        "remainder": F.max(F.when(is_rest, F.struct(value, count))),
+        "code": F.max_by(F.when(is_code, F.struct(value, key)), F.when(is_code, F.abs(value))),
+        "others": F.array(F.min(F.when(known & ~is_code, value)), F.max(F.when(known & ~is_code, value))),
         "rows": _sum(observed),
         "unmatched_rows": _sum(F.when(~known, observed)),
         "reported": _sum(F.when(counted, count)),
@@ -61,15 +75,14 @@ def tally(pairs: DataFrame, reports: Sequence[Report]) -> list[Row]:
         "repeated_key": F.min(F.when(F.col("copies") > 1, key)),
         "lone_cell": F.max(F.when(known & ~has_rows, key)),
         "lone_row": F.max(F.when(~known, F.when(has_rows, key))),
-        "decomposed": F.count_if((known != has_rows) & F.concat_ws("", key).rlike("[\u0300-\u036f]")),
         "null_rows": _sum(F.when(used & F.array_contains(key, MISSING), observed)),
         "odd_value": F.min("odd_value"),
         "odd_count": F.min("odd_count"),
         "least": F.min(value),
         "most": F.max(value),
         "plain_cells": F.count_if(known & ~like_total),
-        "plain_value": _sum(F.when(~like_total, value)),
-        "plain_count": _sum(F.when(~like_total, count)),
+        "plain_value": _sum(F.when(~like_total & known, value)),
+        "plain_count": _sum(F.when(~like_total & ~is_rest, count)),
         "plain_rows": _sum(F.when(~like_total & known, observed)),
         "suspect": F.max(F.when(used & all_total, F.struct(value, count, observed, key))),
     }
@@ -83,52 +96,64 @@ def tally(pairs: DataFrame, reports: Sequence[Report]) -> list[Row]:
     return found
 
 
-def labelled_cells(pairs: DataFrame, reports: Sequence[Report], tallies: Sequence[Row]) -> DataFrame:
-    """The cells that become bags: `bag_id`, `bag_size`, the mean as `label` and the `variance` of its noise."""
-
-    def of_report(values: Sequence[float]) -> Column:
-        return F.array(*map(F.lit, values))[F.col("report")]
-
-    # Where only some cells have a usable count, the others cover as many rows for each of ours as those do.
-    coverage = of_report([row.reported / row.counted_rows if row.counted_rows else 1.0 for row in tallies])
-    covered = F.when(F.col("count") >= 1, F.col("count")).otherwise(F.col("observed") * coverage)
-    divisor = F.when(of_report([report.proportion is None for report in reports]), covered).otherwise(1.0)
-    return pairs.where(F.col("value").isNotNull() & F.col("observed").isNotNull()).select(
-        *CELL,
-        bag_id(*map(F.col, CELL)).alias("bag_id"),
-        F.col("observed").alias("bag_size"),
-        (F.col("value") / divisor).alias("label"),
-        F.pow(of_report([float(report.noise_std) for report in reports]) / divisor, 2).alias("variance"),
-    )
+def match_of(report: Report, row: Row) -> Match:
+    counts = {name: row[name] for name in Match.model_fields if name not in Match.added}
+    if report.suppressed_below and row.hidden_cells:
+        counts |= {"suppressed_below": report.suppressed_below, "censored_cells": row.hidden_cells}
+        counts["coverage"] = coverage(row)
+    has_remainder = row.remainder is not None and row.remainder.value is not None
+    return Match(**counts, remainder_rows=row.unmatched_rows * has_remainder)
 
 
-def match_of(row: Row) -> Match:
-    return Match(**{name: row[name] for name in Match.model_fields})
+def coverage(row: Row) -> float:
+    """Where only some cells have a usable count, the others cover as many rows for each of ours as those do."""
+    return row.reported / row.counted_rows if row.counted_rows else 1.0
 
 
 def remarks(report: Report, row: Row) -> list[str]:
     """What the user should be told of this report, if anything."""
-    parts = []
-    if row.unmatched_rows:
+    parts, match = [], match_of(report, row)
+    if row.unmatched_rows and not match.censored_cells and not match.remainder_rows:
         parts.append(
             f"{row.unmatched_rows:,} of {row.rows:,} rows have no cell with a value, such as those with the key "
             f"{_shown(row.lone_row)}, and are left out as unknown"
         )
-    if row.suppressed_cells:
-        parts.append(f"{row.suppressed_cells:,} of {row.cells:,} cells are suppressed")
+        parts += [f"{row.suppressed_cells:,} of {row.cells:,} cells are suppressed"] * bool(row.suppressed_cells)
+    if report.remainder and row.unmatched_rows and not match.remainder_rows:
+        parts.append(f"no cell with a value has the remainder's key, {_shown(report.remainder)}")
+    if _looks_coded(report, row):
+        parts.append(f"{_coded(row)} (if so, make it null)")
     if row.unmatched_cells:
         parts.append(
             f"{row.unmatched_cells:,} of {row.cells:,} cells match no row, such as {_shown(row.lone_cell)}, "
             "and are left out"
         )
-    if row.decomposed and row.unmatched_cells:
-        parts.append(_DECOMPOSED)
     if row.null_rows:
         parts.append(
             f"cells with a null key are matched to the {row.null_rows:,} rows with that null key (filter them out of "
-            "the report if they are subtotals or a remainder)"
+            "the report if they are subtotals, or name them with remainder)"
         )
-    return [f"In the {report.name}, {'; '.join(parts)}."] if parts else []
+    notes = [f"In the {report.name}, {'; '.join(parts)}."] if parts else []
+    if row.hidden_cells > row.used_cells and not report.suppressed_below:
+        harm = "its effects will be biased" if match.remainder_rows else "it will predict far too high"
+        notes.append(
+            f"Most cells of the {report.name} are missing: {row.hidden_cells:,} of "
+            f"{row.hidden_cells + row.used_cells:,}. If they were hidden for having few conversions, a model sees only "
+            f"the best cells, and {harm}. Give that threshold as suppressed_below."
+        )
+    return notes
+
+
+def _looks_coded(report: Report, row: Row) -> bool:
+    """Whether a value such as −999 lies far outside the others, which are not negative."""
+    (least, most), reach = row.others, _NOISE_REACH * report.noise_std
+    if row.code is None or least is None or least < -reach:
+        return bool(row.code and least is not None and abs(row.code.value) > 1000 * max(-least, most))
+    return bool(row.code.value < -reach or row.code.value > 10 * most + reach)
+
+
+def _coded(row: Row) -> str:
+    return f"the cell {_shown(row.code.guide)} has {row.code.value:.0f}, which looks like a code for a hidden cell"
 
 
 def _check_numbers(report: Report, row: Row) -> None:
@@ -138,6 +163,11 @@ def _check_numbers(report: Report, row: Row) -> None:
                 f'Column "{name}" of the {report.name} has values that are not numbers, such as "{odd:.40}". '
                 + _remedy(odd.strip())
             )
+    if _looks_coded(report, row) and abs(row.code.value) >= _SURE_CODE:
+        raise AggsparkError(
+            f"In the {report.name}, {_coded(row)}. Make it null, for a CSV file with the option "
+            f'nullValue = "{row.code.value:.0f}", or filter that cell out.'
+        )
     slack = _NOISE_REACH * report.noise_std + 1e-9
     if report.proportion and row.least is not None and (row.least < -slack or row.most > 1 + slack):
         raise AggsparkError(
@@ -158,13 +188,13 @@ def _check_cells(report: Report, row: Row) -> None:
     if not row.used_cells:
         raise AggsparkError(
             f"No cell of the {report.name} matches any row: it has keys such as {_shown(row.lone_cell)}, and the "
-            f"rows have {_shown(row.lone_row)}. Make their spelling, case and spacing agree"
-            + (f": {_DECOMPOSED}." if row.decomposed else ".")
+            f"rows have {_shown(row.lone_row)}. Make their spelling, case and spacing agree."
         )
     if row.suspect and row.plain_cells > 1 and _covers_the_rest(report, row):
         raise AggsparkError(
             f"The cell {_shown(row.suspect.guide)} of the {report.name} looks like a total of the others, and would "
-            f"be matched to just {row.suspect.observed:,} rows with that key. Filter it out of the report."
+            f"be matched to just {row.suspect.observed:,} rows with that key. Filter it out of the report, or if it "
+            "sums only the hidden cells, name it with remainder."
         )
 
 
@@ -192,7 +222,7 @@ def _remedy(text: str) -> str:
 
 
 def _shown(key: Sequence[str]) -> str:
-    parts = ["null" if part == MISSING else f'"{part:.40}"' for part in key]
+    parts = ["null" if part in (MISSING, "") else f'"{part.lstrip(MISSING):.40}"' for part in key]
     return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
 
 

@@ -7,12 +7,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.bagging.keys import id_text
+from aggspark.bagging.keys import id_to_match
 from aggspark.core.arrow import Arrow, from_lists, vector
 from aggspark.core.errors import AggsparkError
 from aggspark.core.sums import Sums, needs_second_stage, sum_over
 from aggspark.features.expressions import encode
 from aggspark.features.matrix import Floats, Matrix
+from aggspark.features.spelling import comparable
 from aggspark.privacy.operator import row_weights
 from aggspark.releases.manifest import Manifest
 from aggspark.releases.summaries import row_sums, signed_sums
@@ -30,9 +31,13 @@ def require_count(facts: Manifest, table: str, found: int) -> None:
         )
 
 
+def ready_to_match(members: DataFrame, facts: Manifest) -> DataFrame:
+    return members.withColumn("id", comparable(F.col("id"))) if facts.id_dtype == "string" else members
+
+
 def with_features(members: DataFrame, facts: Manifest, rows: DataFrame) -> DataFrame:
-    encoded = encode(rows, facts.encoding, id=id_text(rows, facts.id or ""))
-    return members.select("id", "bag_id").join(encoded, "id", "inner")
+    encoded = encode(rows, facts.encoding, id=id_to_match(rows, facts.id or ""))
+    return ready_to_match(members, facts).select("id", "bag_id").join(encoded, "id", "inner")
 
 
 def require_same_rows(facts: Manifest, stored: Sums, members: DataFrame, bags: DataFrame, rows: DataFrame) -> None:

@@ -9,19 +9,21 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from aggspark.bagging.keys import count_rows, id_text
+from aggspark.bagging.keys import count_rows, id_to_match
 from aggspark.core.arrow import regrouped, vector
 from aggspark.core.errors import AggsparkError, NoData
-from aggspark.core.frames import as_text, find_scalar
+from aggspark.core.frames import find_scalar
 from aggspark.core.sums import Sums, sum_over
 from aggspark.core.workers import map_batches
 from aggspark.features.encoding import Encoding
 from aggspark.features.expressions import encode
 from aggspark.features.matrix import Matrix
+from aggspark.features.spelling import key_text
 from aggspark.privacy.operator import MeanOperator
 from aggspark.releases.contents import Contents
 from aggspark.releases.draws import Draw, bag_labels
 from aggspark.releases.manifest import PILOT_BAG, Description, OperatorFacts, PilotFacts, Settings
+from aggspark.releases.membership import ready_to_match
 from aggspark.releases.pilot import Tally
 from aggspark.releases.row_choice import RowChoice, row_choice
 from aggspark.releases.same_bags import SameBags, owner_of, refuse_overlap
@@ -62,7 +64,7 @@ class _Relabelling:
         log.info('Matching the input to the members of "%s"', facts.name)
         if not count_rows(self.df, facts.id)[0]:
             raise NoData("The input has no rows. Check its path and filter.")
-        members, given = self.owner.table("members"), self._given()
+        members, given = ready_to_match(self.owner.table("members"), facts), self._given()
         self._check(members.join(given, "id", "full"), "given_numeric" in given.columns)
         if facts.members == "ids" and self._has_features():
             self.owner.check_members(self.df)
@@ -84,9 +86,9 @@ class _Relabelling:
     def _given(self) -> DataFrame:
         """With the features, if the input has them. A pilot needs them from somewhere."""
         df, facts, privacy = self.df, self.owner.manifest, self.settings.privacy
-        columns = {"id": id_text(df, facts.id or ""), "label": self.settings.label.values(df), "given": F.lit(True)}
+        columns = {"id": id_to_match(df, facts.id or ""), "label": self.settings.label.values(df), "given": F.lit(True)}
         if privacy and privacy.unit:
-            columns["unit"] = as_text(find_scalar(df, privacy.unit, "Unit"))
+            columns["unit"] = key_text(find_scalar(df, privacy.unit, "Unit"))
         if not (self._has_features() if facts.members == "features" else facts.pilot):
             return df.select(*(value.alias(name) for name, value in columns.items()))
         return encode(df, facts.encoding, **columns).withColumnsRenamed({n: f"given_{n}" for n in ("numeric", "slots")})

@@ -24,7 +24,9 @@ def manifest_of(
     return Manifest(
         **dict(settings),
         **dict(description) | accounted,
-        format_version=2 if liability.leaks or liability.foreign else settings.oldest_format,
+        format_version=2
+        if liability.leaks or liability.foreign or description.encoding.is_canonical
+        else settings.oldest_format,
         name=name,
         created_at=datetime.now(UTC),
         **counts_of(sums),

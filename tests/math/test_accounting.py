@@ -139,3 +139,10 @@ def test_every_bag_gets_its_users_and_keeps_its_size(seed, size, least, rows_per
     assert np.bincount(result).min() >= size
     assert all(len(set(units[result == bag])) >= least for bag in set(result))
     assert all(len(set(result[bags == bag])) == 1 for bag in set(bags) if len(set(units[bags == bag])) >= least)
+
+
+def test_a_budget_can_be_spent_in_fractions():
+    history = claimed(claimed(History().assuming(ag.Budget(1)), "a", 1 / 11), "b", 10 / 11)
+    assert history.remaining("default")[0] == 0
+    with pytest.raises(ag.AggsparkError, match="too small"):
+        claimed(history, "c", 1e-9)

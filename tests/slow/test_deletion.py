@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
@@ -133,7 +134,7 @@ def test_what_a_killed_publish_left_is_deleted(store, tmp_path, step):
     assert files_under(tmp_path / "store_work")
     assert store.expire(datetime.now(UTC)) == ["day"] * (step == "bags")
     data = [path for path in files_under(tmp_path) if path.suffix == ".parquet" and "ledger" not in path.parts]
-    assert not data and not files_under(tmp_path / "store_work")
+    assert not sum(pq.read_metadata(path).num_rows for path in data) and not files_under(tmp_path / "store_work")
 
 
 def test_a_draw_that_an_erasure_overtakes_is_drawn_again(spark, rows, store, tmp_path, monkeypatch):

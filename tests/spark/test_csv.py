@@ -1,8 +1,12 @@
-"""CSV files as people save them."""
+"""Files as people save them."""
 
+import datetime as dt
+
+import pandas as pd
 import pytest
 
 import aggspark as ag
+from aggspark.app.files.uses import Uses
 from aggspark.app.inputs import open_input
 from aggspark.app.sections import Input
 
@@ -27,19 +31,25 @@ SAME = {
         CLEAN.replace(",", ";").replace("; Jr", ", Jr").replace("1.5", "1,5"),
         {"options": {"sep": ";", "decimal": ","}},
     ),
+    "German with no options": (CLEAN.replace(",", ";").replace("; Jr", ", Jr").replace("1.5", "1,5"), {}),
     "Latin-1": (CLEAN.encode("latin-1"), {"options": {"encoding": "iso-8859-1"}}),
+    "Windows": (CLEAN.encode("cp1252"), {"options": {"encoding": "windows-1252"}}),
+    "an ad export": (
+        (
+            '"Ads, 1 to 7 Dec"\r\n'
+            + CLEAN.replace(",", "\t").replace("\t Jr", ", Jr")
+            + "Total: Ads\t--\t\t2\nTotal: Account\n"
+        ).encode("utf-16"),
+        {"options": {"encoding": "utf-16"}},
+    ),
+    "a sep line and a total": ("sep=,\n" + CLEAN + "Total,,,2\n", {}),
 }
 REFUSED = {
-    'sep = ";"': CLEAN.replace(",", ";"),
     "is not UTF-8 text": CLEAN.encode("latin-1"),
-    "Save it as UTF-8": CLEAN.encode("utf-16"),
-    "looks like a title": "Sales,,,\n" + CLEAN,
-    "on its second line": "Sale,,Buyer,\n" + CLEAN,
-    "has one name": "Sales\n" + CLEAN,
+    'encoding = "utf-16"': CLEAN.encode("utf-16"),
     "1 lines .* 4 fields": CLEAN + "3,secret\n",
     "same name twice": CLEAN.replace("zip", "X"),
-    "row of totals": CLEAN + "Total,,,2\n",
-    "only Excel reads": "sep=,\n" + CLEAN,
+    "thousands or decimals": 'views,y\n"4,210",1\n246,0\n',
     "is empty": "",
 }
 
@@ -66,7 +76,7 @@ def test_thousands_marks_go_with_decimal_commas(spark, tmp_path):
 
 def test_a_category_is_kept_as_written(spark, tmp_path):
     (tmp_path / "a.csv").write_text("version,y\n1.1,0\n1.10,1\n")
-    assert [row.version for row in open_input(spark, Input(path=str(tmp_path)), ["Version"]).df.collect()] == [
+    assert [row.version for row in open_input(spark, Input(path=str(tmp_path)), Uses(["Version"])).df.collect()] == [
         "1.1",
         "1.10",
     ]
@@ -79,3 +89,46 @@ def test_files_with_columns_in_different_orders_are_not_misread(spark, tmp_path,
     (tmp_path / "b.csv").write_text(f"y,x{end}2,1{end}")
     with pytest.raises(ag.AggsparkError, match="same order"):
         open_input(spark, Input(path=str(tmp_path)))
+
+
+def test_numbers_dates_and_long_ids(spark, tmp_path):
+    lines = [
+        "views,spend,slashed,named,american,local,click",
+        '"4,210","1,234.5",2026/11/01,1 Nov 2026,"Nov 1, 2026 9:05",01/11/2026,512000000000000001',
+        "246,7,2026/1/2,02-january-2026,2026-01-02,02/01/2026,5.13e+17",
+    ]
+    first, second = read(spark, tmp_path, "\n".join(lines), options={"dateFormat": "dd/MM/yyyy"}).collect()
+    day = dt.date(2026, 11, 1)
+    assert tuple(first) == (4210, 1234.5, day, day, dt.datetime(2026, 11, 1, 9, 5), day, "512000000000000001")
+    assert second.slashed == second.named == second.local == dt.date(2026, 1, 2)
+
+
+def test_daily_exports_with_titles_of_their_own(spark, tmp_path):
+    for day, title in ((1, "Monday\n"), (2, "Tuesday\nlate\n")):
+        (tmp_path / f"day={day}").mkdir()
+        (tmp_path / f"day={day}/a.csv").write_text(f"{title}x,y\n{day},0\n5,1\nTotal,1\n")
+    rows = open_input(spark, Input(path=str(tmp_path))).df.collect()
+    assert sorted(map(tuple, rows)) == [(1, 0, 1), (2, 0, 2), (5, 1, 1), (5, 1, 2)]
+
+
+@pytest.mark.portable
+def test_parquet_with_nanoseconds_and_a_renamed_column(spark, tmp_path):
+    at = pd.to_datetime(["1969-12-31 23:59:59.500000001"])
+    table = pd.DataFrame({"day": [1], "y": [1], "at": at, "zoned": at.tz_localize("UTC")})
+    table.to_parquet(tmp_path / "a 1+%.parquet")
+    table.assign(day=2).rename(columns={"y": "bought"}).to_parquet(tmp_path / "b 1+%.parquet")
+    with pytest.raises(ag.AggsparkError, match=r'"b 1\+%.parquet" .* lacks the column "y"'):
+        open_input(spark, Input(path=str(tmp_path)), Uses(named=["y"]))
+    df = open_input(spark, Input(path=str(tmp_path), where="day = 1"), Uses(named=["y"])).df
+    assert tuple(df.selectExpr("y", "string(at)", "unix_micros(zoned)").first()) == (
+        1,
+        "1969-12-31 23:59:59.5",
+        -500_000,
+    )
+
+
+def test_a_broken_json_line_is_not_quoted(spark, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"y": 1}\n{"y": "secret\n')
+    with pytest.raises(ag.AggsparkError, match="not a whole JSON object") as raised:
+        open_input(spark, Input(path=str(tmp_path)))
+    assert "secret" not in str(raised.value)

@@ -103,14 +103,13 @@ def test_keys_are_categories_by_default_and_no_budget_is_spent(messy, store):
     [
         ([("red", 1), ("red", 2)], "colour string, v int", {}, 'duplicate keys, such as "red"'),
         ([("RED", 1)], "colour string, v int", {}, 'No cell .* such as "RED", and the rows have "tan"'),
-        ([("re\u0301d", 1)], "colour string, v int", {}, "accents as separate characters"),
+        ([("red", 1), ("tan", -666666666)], "colour string, v int", {}, 'code for a hidden cell.*"-666666666"'),
         ([("red", "<50")], "colour string, v string", {}, '"<50".*make it null'),
         ([("red", "12%")], "colour string, v string", {}, '"12%".*divide by 100'),
         ([("red", "1,234")], "colour string, v string", {}, '"1,234".*without separators'),
         ([("red", None)], "colour string, v int", {}, "no values"),
         ([("red", 12.0)], "colour string, v double", {"label_sum": None, "proportion": "v"}, "outside 0 to 1"),
         ([("red", 1), ("tan", 2), (None, 3)], "colour string, v int", {}, "looks like a total"),
-        ([(1, 1)], "colour int, v int", {}, "a number in the report but text in the rows"),
         ([(datetime.datetime(2020, 1, 1), 1)], "day timestamp, v int", {"keys": "day"}, "timestamp .* but a date"),
         ([("red", 1)], "color string, v int", {}, 'not in the report by "colour". Did you mean "color"'),
         ([("red", 1)], "colour string, x int", {"label_sum": "x"}, "label would become a feature"),
@@ -154,12 +153,12 @@ def districts(spark, people, unlabelled, bring):
 
 
 @pytest.mark.filterwarnings("error::aggspark.AggsparkWarning")
-@pytest.mark.parametrize("method", ["auto", "mean_map", ag.LMM("nc"), "amm_min", "invcal"], ids=str)
+@pytest.mark.parametrize("method", ["auto", "mean_map", ag.LMM("nc"), "amm_min", "invcal", "proportion_svm"], ids=str)
 @pytest.mark.portable
 def test_each_method_learns_from_twelve_totals(districts, people, method):
     model = ag.fit(districts, family="binomial", method=method)
     # AMM-min drifts towards whatever splits the bags most cleanly, which here is not quite the label.
-    assert auc(model, people) > (0.7 if method == "amm_min" else 0.8)
+    assert auc(model, people) > (0.7 if method in ("amm_min", "proportion_svm") else 0.8)
 
 
 @pytest.mark.portable

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from aggspark.core.arrow import Arrow, regrouped, vector
-from aggspark.features.matrix import Matrix
+from aggspark.features.matrix import Ints, Matrix
 from aggspark.features.translation import Translation
 from aggspark.fitting.data.blocks import BLOCK_VALUES, Block
 from aggspark.fitting.objective.bags import Bags
 from aggspark.privacy.operator import row_weights
 from aggspark.releases.batches import bags_of_members
 from aggspark.releases.contents import LABEL_COLUMNS
-from aggspark.releases.manifest import OperatorFacts
+from aggspark.releases.manifest import Match, OperatorFacts
 
 SPLIT_ROWS = 50_000
 """On Spark, a bag with more rows than this is spread over several blocks."""
@@ -44,13 +44,23 @@ class BlockReader:
     weight: float
     sampled: bool
     """Whether a bag's label counts as one row's, whatever the bag's size."""
+    matches: tuple[Match, ...] = ()
+    """Of an import with censored bags."""
     stretch: Stretch | None = None
 
     def bags(self, table: Arrow) -> Bags:
         count = 1.0 if self.sampled else vector(table, "size")
         label, noise = vector(table, "label"), vector(table, "noise_variance")
         bags = Bags.of(vector(table, "bag_id"), label, count, noise, self.weight)
+        if self.matches:
+            bags = self._with_limits(bags, vector(table, "bag_id"))
         return self.stretch.apply(bags) if self.stretch else bags
+
+    def _with_limits(self, bags: Bags, ids: Ints) -> Bags:
+        """A limit is on the total over all the rows that a report covers, which may be more than are at hand."""
+        of_reports = np.array([(each.suppressed_below or 0, each.coverage) for each in self.matches])
+        below, coverage = np.where((ids < 0)[:, None], of_reports[ids % len(of_reports)], (0, 1)).T
+        return replace(bags, below=below, count=bags.count * coverage, weight=bags.weight / coverage)
 
     def centroid_blocks(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
         target = self.translation.target

@@ -43,7 +43,13 @@ class TrainingData:
         self.manifests = [release.manifest for release in self.releases]
         self.encoding, self.totals = encoding, totals
         self.readers = [
-            BlockReader(place, Translation(facts.encoding, encoding), weight, sampled=facts.aggregate == "sample")
+            BlockReader(
+                place,
+                Translation(facts.encoding, encoding),
+                weight,
+                facts.aggregate == "sample",
+                facts.matches * facts.is_censored,
+            )
             for place, (facts, (_, weight)) in enumerate(zip(self.manifests, weighted, strict=True))
         ]
         self.collected: list[pa.Table] = []
@@ -128,6 +134,10 @@ class TrainingData:
         return any(len(manifest.reports) > 1 for manifest in self.manifests)
 
     @property
+    def censored(self) -> bool:
+        return any(manifest.is_censored for manifest in self.manifests)
+
+    @property
     def noisy(self) -> bool:
         return any(release.total_noise() > 0 for release in self.releases)
 
@@ -142,9 +152,12 @@ class TrainingData:
 
     @property
     def overdispersion(self) -> float:
-        """A guided bag is large only where its rows hardly vary, and is full before a model's error can add up."""
+        """A guided bag is large only where its rows hardly vary, and is full before a model's error can add up.
+
+        Open and censored cells must be weighed by the one likelihood, or the choice between them would bias the fit.
+        """
         exempt = (manifest.keys_are_features or manifest.strategy == "guided" for manifest in self.manifests)
-        return 0.0 if all(exempt) else OVERDISPERSION
+        return 0.0 if all(exempt) or self.censored else OVERDISPERSION
 
     def stores(self, name: str) -> bool:
         return self.carries_sums and all(name in release.statistics for release in self.releases)

@@ -76,7 +76,7 @@ def _posterior(loss: GlmLoss, theta: Floats, block: Block) -> tuple[Block, Float
     """The rows with their bags' labels, their predictions, and each one's precision times its chance of the label."""
     rows = block.by_row()
     mean = loss.family.mean(rows.predictor(theta))
-    misfit, precision = loss.terms(rows.bags, mean)
+    misfit, precision, _ = loss.terms(rows.bags, mean)
     misfit /= rows.bags.weight * loss.dispersion
     likelihood = np.exp(block.spread(np.minimum.reduceat(misfit, block.starts)) - misfit)
     return rows, mean, precision * likelihood / block.spread(block.bag_sums(likelihood))

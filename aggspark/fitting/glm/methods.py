@@ -18,7 +18,7 @@ from aggspark.fitting.glm.mean_operator import NO_RESIDUALS, Operator, fit_opera
 from aggspark.fitting.glm.prior import Prior
 from aggspark.fitting.glm.problem import MAX_NEWTON_WIDTH, Problem, Solution
 from aggspark.fitting.glm.proportions import methods as proportions
-from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
+from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, ProportionSVM, RadoBoost
 from aggspark.fitting.learner import Options
 from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN, POISSON
 
@@ -150,6 +150,7 @@ METHODS: dict[str, Method] = {
     "amm_min": Method(proportions.amm, ("mean",), AMM(variant="min")),
     "amm_max": Method(proportions.amm, ("mean",), AMM(variant="max")),
     "invcal": Method(proportions.invcal, ("mean",), InvCal()),
+    "proportion_svm": Method(proportions.proportion_svm, ("mean",), ProportionSVM()),
     "radoboost": Method(proportions.radoboost, ("rados",), RadoBoost()),
 }
 

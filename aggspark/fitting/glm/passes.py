@@ -73,7 +73,7 @@ class GlmLoss(BagLoss):
         A bag's mean prediction has the gradient slope · [1, row], where its row is a slope-weighted centroid.
         """
         mean, variance, slope = moments
-        loss, precision = self.terms(bags, mean)
+        loss, precision, bags = self.terms(bags, mean)
         residual = mean - bags.label
         score, curvature = precision * residual * slope, precision * slope**2
         gradients, hessians = fold_sums(rows, bags, score, curvature, folds)
@@ -104,7 +104,7 @@ class GlmLoss(BagLoss):
         return add_up([sums, whole, blocks.sum(partial(self._piece_gradient, theta, factors, curvature))])
 
     def _bag_gradient(self, bags: Bags, mean: Floats, variance: Floats, held_out: int) -> tuple[Sums, Floats, Floats]:
-        loss, precision = self.terms(bags, mean)
+        loss, precision, bags = self.terms(bags, mean)
         used = bags.fold >= held_out
         sums = {"loss": loss[used].sum(), "held-out loss": loss[~used].sum()}
         sums |= residual_sums(bags, precision, mean - bags.label, variance)
@@ -180,8 +180,8 @@ def join_pieces(pieces: list[Floats]) -> tuple[Bags, Floats]:
     """The split bags, and for each the mean over its rows of what `piece_sums` was given."""
     totals = np.array(pieces)
     means = totals[:, 1:] / totals[:, :1]
-    label, noise, count, weight, fold = means[:, :5].T
-    return Bags(label, noise, count, weight, np.rint(fold).astype(np.int64)), means[:, 5:]
+    label, noise, count, weight, fold, below = means[:, :6].T
+    return Bags(label, noise, count, weight, np.rint(fold).astype(np.int64), below), means[:, 6:]
 
 
 def few_bags(block: Block) -> Iterator[Block]:

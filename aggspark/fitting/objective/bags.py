@@ -25,13 +25,15 @@ class Bags:
     """How many row labels the bag's label averages: its size, or 1 for a sampled label."""
     weight: Floats
     fold: Ints
+    below: Floats
+    """For a censored bag, the limit that its total is under, and its `label` is only a guess. For others, 0."""
 
     @classmethod
     def of(cls, ids: Ints, label: Any, count: Any = 1.0, noise: Any = 0.0, weight: Any = 1.0) -> "Bags":
         """Bags whose folds are a hash of their ids. A single number stands for the same value in every bag."""
         fold = ((scrambled(ids) >> np.uint64(33)) % np.uint64(FOLDS)).astype(np.int64)
         label, noise, count, weight = (np.full(len(ids), value, float) for value in (label, noise, count, weight))
-        return cls(label, noise, count, weight, fold)
+        return cls(label, noise, count, weight, fold, np.zeros(len(ids)))
 
     def __len__(self) -> int:
         return len(self.label)

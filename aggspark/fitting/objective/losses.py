@@ -1,12 +1,13 @@
 """The one loss behind every learner: it compares each bag's label with the mean prediction over the bag's rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aggspark.core.sums import Sums
 from aggspark.features.matrix import Floats
 from aggspark.fitting.objective.bags import Bags
+from aggspark.fitting.objective.censoring import censored
 from aggspark.fitting.objective.families import Family
 
 OVERDISPERSION = 0.005
@@ -36,10 +37,24 @@ class BagLoss:
     dispersion: float = 1.0
     overdispersion: float = 0.0
 
-    def terms(self, bags: Bags, mean: Floats) -> tuple[Floats, Floats]:
-        """Each bag's loss, and its precision: the loss's slope in the mean is precision · (mean − label)."""
+    def terms(self, bags: Bags, mean: Floats) -> tuple[Floats, Floats, Bags]:
+        """Each bag's loss and precision, and the bags as `uncensored`. The slope is precision · (mean − label)."""
         loss = bags.weight * bags.count * self.family.loss(bags.label, mean, self._unexplained(bags))
-        return loss, self.precision(bags, self.family.variance(mean))
+        if (hidden := bags.below > 0).any():
+            loss[hidden] = bags.weight[hidden] * censored(self.family, bags.take(hidden), mean[hidden]).loss
+        bags = self.uncensored(bags, mean)
+        return loss, self.precision(bags, self.family.variance(mean)), bags
+
+    def uncensored(self, bags: Bags, mean: Floats) -> Bags:
+        """Each censored bag as a noisy one that gives the loss the same slope and curvature at these means."""
+        if not (hidden := bags.below > 0).any():
+            return bags
+        own, label, noise = bags.take(hidden), bags.label.copy(), bags.noise.copy()
+        _, pull, information = censored(self.family, own, mean[hidden])
+        variance = self.family.variance(mean[hidden]) / own.count
+        label[hidden] = mean[hidden] + pull / information
+        noise[hidden] = (variance + own.noise) / information - variance
+        return replace(bags, label=label, noise=noise, below=np.zeros(len(bags)))
 
     def precision(self, bags: Bags, variance: Floats) -> Floats:
         """Each bag's weight times the dispersion over its label's variance, where its rows have this `variance`."""
@@ -51,6 +66,7 @@ class BagLoss:
         The arguments are means over each bag's rows. A row's part of either is its part of the bag's `slope`, dμ/dη.
         That curvature is Gauss-Newton's if a step moves the whole bag, and an upper bound if it does not.
         """
+        bags = self.uncensored(bags, mean)
         pull = self.precision(bags, variance) * slope / self.dispersion
         return pull * (mean - bags.label), pull * slope
 

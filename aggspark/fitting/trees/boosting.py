@@ -99,6 +99,8 @@ class Objective:
     unit: float = 1.0
     learns_dispersion: bool = False
     laplace_counts: bool = False
+    censored: bool = False
+    """Whether some bags are censored, and are to be held out like the others."""
     offset: int = 0
     """Which of the share's offsets is added to `base` for the start."""
 

@@ -82,6 +82,7 @@ class Trees(Learner):
             can_hold_out=data.bag_count >= MIN_BAGS and not own_keys and not data.overlapping,
             by_row=method == "instance",
             laplace_counts=task.family is BINOMIAL and data.has_laplace_counts and method == "bag",
+            censored=data.censored,
             encoding=data.encoding,
             start=task.start,
             l2=task.l2,

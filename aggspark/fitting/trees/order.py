@@ -33,6 +33,7 @@ class Order:
     """Whether some bags can be predicted from the others."""
     by_row: bool
     laplace_counts: bool
+    censored: bool
     encoding: Encoding
     start: Start | None
     depth: int | None

@@ -111,7 +111,12 @@ def _objective(order: Order, rows: Rows) -> Objective:
     overdispersion = lack_of_fit(family, order.mean_label, order.overdispersion)
     loss, base = BagLoss(family, 1.0, overdispersion), 0.0 if order.start else base
     if not family.has_dispersion:
-        return Objective(loss, base, laplace_counts=order.laplace_counts and order.can_hold_out)
+        return Objective(
+            loss,
+            base,
+            laplace_counts=order.laplace_counts and order.can_hold_out,
+            censored=order.censored and order.can_hold_out,
+        )
     start = rows.moments(loss, rows.start(Objective(loss, base)))
     # Without noise in the weights, this first estimate does not depend on the label's unit.
     dispersion = dispersion_of(rows, bags, replace(loss, dispersion=np.inf), start)

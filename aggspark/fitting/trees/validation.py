@@ -80,6 +80,11 @@ def run_trial(
 
     def measure() -> tuple[Floats, Floats]:
         means = [forest.moments.mean for forest in forests]
+        if objective.censored:
+            losses = np.sum(
+                [(w > 0) * _deviance(objective, bags, m) for w, m in zip(weights, means, strict=True)], axis=0
+            )
+            return losses, rows.total(losses, _deviance(objective, splits[0].training, means[0]))
         losses = np.sum([w * (s.label - mean) ** 2 for w, s, mean in zip(weights, splits, means, strict=True)], axis=0)
         return losses, rows.total(losses, fitted_weight * (splits[0].training.label - means[0]) ** 2)
 
@@ -108,6 +113,12 @@ def run_trial(
     chosen = rounds or best
     gain, losses = float(start[0] - history[chosen][0]), losses if rounds else best_losses
     return Trial(shape, chosen, best, losses, gain, evidence, _curve(history, chosen), forests[0])
+
+
+def _deviance(objective: Objective, bags: Bags, mean: Floats) -> Floats:
+    """On the scale of the squared errors, which censored bags do not have."""
+    least = np.where(bags.below > 0, 1e-12, np.clip(bags.label, 1e-12, objective.loss.family.highest - 1e-12))
+    return 2 * (objective.loss.terms(bags, mean)[0] - objective.loss.terms(bags, least)[0])
 
 
 def _curve(history: list[Floats], chosen: int) -> LearningCurve:

@@ -48,7 +48,7 @@ class Columns:
         local_rows.require_local(rows)
         feed = {term.column: local_rows.numbers(rows, term) for term in self.numbers.values()}
         for name, dtype in self.texts.values():
-            which, texts = local_rows.column_texts(rows, name, dtype)
+            which, texts = local_rows.column_texts(rows, name, dtype, self.encoding.is_canonical)
             feed[name] = np.array(texts, object)[which]
         if self.encoding.hash_size:
             feed[SLOTS] = local_rows.slots(rows, self.encoding).astype(np.int64)

@@ -7,14 +7,15 @@ import numpy as np
 from aggspark.core.errors import AggsparkError
 from aggspark.features.matrix import Floats
 from aggspark.fitting.data.blocks import LocalBlocks
-from aggspark.fitting.data.training import TrainingData
+from aggspark.fitting.data.training import LOCAL_VALUES, TrainingData
 from aggspark.fitting.glm.mean_operator import Operator, fit_operator, rows_with_gram
 from aggspark.fitting.glm.problem import Problem, Solution
 from aggspark.fitting.glm.proportions.bag_table import BagTable, require_few
 from aggspark.fitting.glm.proportions.invcal import fit_invcal
-from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, RadoBoost
+from aggspark.fitting.glm.proportions.options import AMM, LMM, InvCal, ProportionSVM, RadoBoost
 from aggspark.fitting.glm.proportions.rados import fit_radoboost, rado_operator
 from aggspark.fitting.glm.proportions.refitting import fit_amm, fit_mean_map
+from aggspark.fitting.glm.proportions.svm import fit_svm
 from aggspark.fitting.objective.families import BINOMIAL, GAUSSIAN
 
 
@@ -39,6 +40,17 @@ def invcal(data: TrainingData, problem: Problem, options: InvCal) -> Solution:
     _require_few("InvCal", data)
     with data.centroids(once=True) if data.has_centroids else data.members() as blocks:
         return fit_invcal(problem, BagTable.gather(blocks), options)
+
+
+def proportion_svm(data: TrainingData, problem: Problem, options: ProportionSVM) -> Solution:
+    _require_binomial("Proportion-SVM", problem)
+    if not data.fits_on_driver:
+        raise AggsparkError(
+            f'Proportion-SVM runs on the driver, and takes up to {LOCAL_VALUES:,} values. Use method="auto".'
+        )
+    with data.members() as members:
+        assert isinstance(members, LocalBlocks)
+        return fit_svm(problem, members.blocks, options)
 
 
 def radoboost(data: TrainingData, problem: Problem, options: RadoBoost) -> Solution:

@@ -62,6 +62,19 @@ class InvCal(Options):
     tolerance: float = Field(default=0.001, ge=0, lt=0.5)
 
 
+class ProportionSVM(Options):
+    """Alternating proportion-SVM: fit an SVM to guessed labels, guess them again, and keep the best of `restarts`.
+
+    `strictness` is the cost of each row by which a bag misses its proportion, in units of hinge loss.
+    """
+
+    method = "proportion_svm"
+
+    strictness: float = Field(default=10.0, gt=0)
+    restarts: int = Field(default=3, ge=1)
+    seed: int = Field(default=0, ge=0)
+
+
 class RadoBoost(Options):
     """Boosting on rados, one coefficient in each of `rounds`.
 

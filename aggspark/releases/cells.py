@@ -1,0 +1,84 @@
+"""The bags that reports' cells become: open cells, censored ones, and a remainder."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pyspark.sql import DataFrame, Row
+from pyspark.sql import functions as F
+from scipy import optimize, stats
+
+from aggspark.bagging.group import bag_id
+from aggspark.features.matrix import Floats
+from aggspark.releases.manifest import Match
+from aggspark.releases.matching import CELL, coverage, of_report
+from aggspark.releases.origins import looked_up
+from aggspark.releases.reports import Report
+
+_SIZE_STEP = 0.02
+"""Censored cells are told apart by the logs of their sizes, in such steps."""
+
+
+def labelled_cells(
+    pairs: DataFrame, reports: Sequence[Report], tallies: Sequence[Row], matches: Sequence[Match]
+) -> DataFrame:
+    """For each key that has a bag: `bag_id`, `bag_size`, the mean as `label` and the `variance` of its noise."""
+    covered = F.when(F.col("count") >= 1, F.col("count")).otherwise(
+        F.col("observed") * of_report(list(map(coverage, tallies)))
+    )
+    divisor = F.when(of_report([report.proportion is None for report in reports]) > 0, covered).otherwise(1.0)
+    cells = pairs.where(F.col("observed").isNotNull()).select(
+        *CELL,
+        bag_id(*map(F.col, CELL)).alias("bag_id"),
+        F.col("observed").alias("bag_size"),
+        (F.col("value") / divisor).alias("label"),
+        F.pow(of_report([report.noise_std for report in reports]) / divisor, 2).alias("variance"),
+    )
+    bags = cells.where(F.col("label").isNotNull())
+    for index, (report, row, match) in enumerate(zip(reports, tallies, matches, strict=True)):
+        own = cells.where(F.col("report") == index)
+        hidden = own.where(F.col("label").isNull())
+        rest = _remainder(report, row) if match.remainder_rows else None
+        if match.censored_cells:
+            bags = bags.unionByName(_censored(own, match, rest and rest[0], len(reports)))
+        elif rest:
+            one_bag = {"bag_id": bag_id(F.col("report")), "bag_size": F.lit(match.remainder_rows).cast("long")}
+            bags = bags.unionByName(hidden.withColumns(one_bag | {"label": F.lit(rest[0]), "variance": F.lit(rest[1])}))
+    return bags
+
+
+def _remainder(report: Report, row: Row) -> tuple[float, float]:
+    """Its mean label, and the variance of the noise on that."""
+    count = row.remainder["count"]
+    divisor = 1.0 if report.proportion else count if count and count >= 1 else row.unmatched_rows * coverage(row)
+    return row.remainder.value / divisor, (report.noise_std / divisor) ** 2
+
+
+def _censored(cells: DataFrame, match: Match, mean: float | None, reports: int) -> DataFrame:
+    """A fit reads only the limit of these. Their label, for all else, is what one rate for all cells would expect.
+
+    With a remainder, the labels add up to its `mean`.
+    """
+    is_hidden, size = F.col("label").isNull(), F.col("bag_size")
+    step = F.round(F.log(size) / _SIZE_STEP).cast("int")
+    figures = F.count("*"), F.sum(size), F.sum(size * F.col("label"))
+    groups = np.array(cells.groupBy(F.when(is_hidden, step)).agg(*figures).collect(), float)
+    (open_rows, open_total), hidden = groups[np.isnan(groups[:, 0]), 2:].sum(axis=0), groups[~np.isnan(groups[:, 0])]
+    steps, counts, rows = hidden[:, :3].T
+    covered, most = rows / counts * match.coverage, np.ceil(match.suppressed_below or 0) - 1
+
+    def labels(rate: float) -> Floats:
+        ratio = stats.poisson.logpmf(most, rate * covered) - stats.poisson.logcdf(most, rate * covered)
+        return np.where(np.isfinite(ratio), -rate * np.expm1(np.minimum(ratio, 0)), most / covered)
+
+    highest = (max(open_total, 0) + rows @ (most / covered)) / (open_rows + rows.sum()) * 2 + 1e-12
+    rate = optimize.brentq(
+        lambda rate: max(open_total, 1e-9) + rows @ labels(rate) - rate * (open_rows + rows.sum()),
+        1e-300,
+        highest + 1e-9,
+    )
+    guesses = labels(rate)
+    if mean is not None:
+        guesses = (guesses + 1e-12) * mean * rows.sum() / (rows @ (guesses + 1e-12))
+    number = F.col("report") - (F.shiftright("bag_id", reports.bit_length() + 1) + 2) * reports
+    label = looked_up(step, dict(zip(map(int, steps), guesses.tolist(), strict=True)))
+    return cells.where(is_hidden).withColumns({"bag_id": number, "label": label})
