@@ -13,22 +13,25 @@ from aggspark.core.tables import NO_STATISTICS, Table
 
 GRACE_SECONDS = 20
 """Where no lock keeps other writers out, files this young are spared."""
+_BOUNDS = re.compile(r'minValues\\*": ?\{\\*"')
 
 
 def remove_dead_files(table: Table) -> None:
     """Off a local disk, the caller must know that no write which began before the grace is still under way."""
     with table.lock():
-        if (df := table.read()) is None:
+        local = table.local()
+        if not local and (df := table.read()) is None:
             return
         if (folder := table.on_disk) is None:
             with _property(table, "delta.deletedFileRetentionDuration", f"interval {GRACE_SECONDS} seconds"):
                 table.sql("VACUUM {}")
             return
-        live = {name.rpartition("/")[2] for name in df.inputFiles()}
+        files = local.files if local else df.inputFiles()  # type: ignore[union-attr]
+        live = {str(name).rpartition("/")[2] for name in files}
         for path in sorted(folder.rglob("*"), reverse=True):
             if "_delta_log" in path.relative_to(folder).parts:
                 continue
-            if re.fullmatch(r"\.?part-.*\.parquet(\.crc)?", path.name):
+            if re.fullmatch(r"\.?part-.*\.parquet(\.crc|#\d+)?", path.name):
                 if path.name.lstrip(".").removesuffix(".crc") not in live:
                     path.unlink()
             elif path.is_dir() and not any(path.iterdir()):
@@ -37,7 +40,7 @@ def remove_dead_files(table: Table) -> None:
 
 def remove_old_statistics(table: Table) -> bool:
     """Drop the log's past if it has statistics, as a table of version 1 does. False if that is left to Delta."""
-    if table.read() is None:
+    if not table.local() and table.read() is None:
         return True
     if (folder := table.on_disk) is None:
         detail = table.sql("DESCRIBE DETAIL {}")[0]
@@ -61,8 +64,8 @@ def remove_old_statistics(table: Table) -> bool:
 
 def _has_statistics(path: Path) -> bool:
     if path.suffix == ".parquet":
-        return "minValues" in str(pq.read_table(path, columns=["add.stats"]).to_pylist())
-    return path.suffix == ".json" and b"minValues" in path.read_bytes()
+        return bool(_BOUNDS.search(str(pq.read_table(path, columns=["add.stats"]).to_pylist())))
+    return path.suffix == ".json" and bool(_BOUNDS.search(path.read_text("utf-8")))
 
 
 def _version(path: Path) -> int:

@@ -6,12 +6,16 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from filelock import FileLock
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, Row, SparkSession
+from pyspark.sql import functions as F
 
 from aggspark.core.errors import AggsparkError
 from aggspark.core.frames import quoted
+from aggspark.core.local_tables import LocalTable
 from aggspark.core.locations import local_path
 
 _ABSENT = {
@@ -28,6 +32,8 @@ _LOST_RACE = re.compile(r"Concurrent\w+Exception|(Protocol|Metadata)ChangedExcep
 _ATTEMPTS = 5
 
 NO_STATISTICS = "delta.dataSkippingNumIndexedCols"
+_PROPERTIES = {NO_STATISTICS: "0"}
+"""Of a new table. Without this, Delta's log keeps each file's least and greatest values."""
 
 
 @dataclass(frozen=True)
@@ -49,26 +55,60 @@ class Table:
             if error.getCondition() in _ABSENT:
                 return None
             raise
+        self._require_marks(columns)
+        return df if columns else None
+
+    def local(self) -> LocalTable | None:
+        if found := LocalTable.at(self.on_disk):
+            self._require_marks(found.schema.names)
+        return found
+
+    def partitions(self, values: Collection[str] | None = None) -> DataFrame | None:
+        """As `read`, for all partitions or some."""
+        assert self.partition
+        if found := self.local():
+            return found.frame(self.spark, self.partition, values)
+        df = self.read()
+        return df if df is None or values is None else df.where(F.col(self.partition).isin(*values))
+
+    def collect(self, column: str = "", values: Collection[str] | None = None) -> pa.Table | None:
+        """All of a small table, or the rows with these values in a column."""
+        if found := self.local():
+            return found.dataset().to_table(filter=None if values is None else pc.field(column).isin(values))
+        if (df := self.read()) is None:
+            return None
+        return (df if values is None else df.where(F.col(column).isin(*values))).toArrow()
+
+    def _require_marks(self, columns: list[str]) -> None:
         if columns and not set(self.marks) <= set(columns):
             raise AggsparkError(
                 f'The table "{self.address}" is not aggspark\'s, and a store needs that name. '
                 "Give the store a folder or schema of its own."
             )
-        return df if columns else None
 
-    def append_once(self, df: DataFrame, writer_id: str, version: int = 1) -> None:
-        """Append `df`, unless `writer_id` has already committed this version, in which case nothing happens."""
-        # Only a new table takes the property. Without it, Delta's log keeps each file's least and greatest values.
-        options = {"txnAppId": f"aggspark-{writer_id}", "txnVersion": str(version), NO_STATISTICS: "0"}
-        self._commit(df.write.mode("append").options(**options))
+    def append_once(self, df: DataFrame, writer_id: str, version: int = 1, value: str | None = None) -> None:
+        """Append `df`, unless `writer_id` has already committed this version. `value` is that of its partition."""
+        writer, partition = f"aggspark-{writer_id}", {self.partition: value} if self.partition and value else {}
+        rows = df.withColumns({name: F.lit(each) for name, each in partition.items()}) if partition else df
+        with self.lock():
+            found = self.local() or (
+                self.on_disk and LocalTable.create(self.on_disk, rows, self.partition, _PROPERTIES)
+            )
+            if found:
+                found.append_once(df, writer, version, partition)
+            else:
+                self._commit(rows.write.mode("append").options(txnAppId=writer, txnVersion=version, **_PROPERTIES))
 
     def replace(self, column: str, keys: Collection[str], df: DataFrame | None = None) -> None:
         """Remove the rows that have these keys, and add any `df`, in one step."""
         assert all(re.fullmatch(r"[\w-]+", key) for key in keys)
-        if keys and (whole := self.read()) is not None:
-            rows, listed = whole.limit(0) if df is None else df, ", ".join(f"'{key}'" for key in keys)
-            options = {"replaceWhere": f"{column} IN ({listed})", "partitionOverwriteMode": "static"}
-            self._commit(rows.write.mode("overwrite").options(**options))
+        condition = f"{column} IN ({', '.join(map(repr, keys))})"
+        with self.lock():
+            if keys and (found := self.local()):
+                found.replace(condition, df)
+            elif keys and (whole := self.read()) is not None:
+                writer = (whole.limit(0) if df is None else df).write.mode("overwrite")
+                self._commit(writer.options(replaceWhere=condition, partitionOverwriteMode="static"))
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         if pairs := ", ".join(f"'{name}' = '{value}'" for name, value in properties.items()):
@@ -85,8 +125,7 @@ class Table:
         writer = (writer.partitionBy(self.partition) if self.partition else writer).format("delta")
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                with self.lock():
-                    return writer.saveAsTable(self.address) if self.in_catalog else writer.save(self.address)
+                return writer.saveAsTable(self.address) if self.in_catalog else writer.save(self.address)
             except Exception as error:
                 if attempt == _ATTEMPTS or not _LOST_RACE.search(str(error)):
                     raise

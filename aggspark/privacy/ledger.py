@@ -34,8 +34,8 @@ class Ledger:
         self._table, self._store = table, store
 
     def history(self) -> History:
-        df = self._table.read()
-        rows = [] if df is None else df.toArrow().sort_by("sequence").to_pylist()
+        table = self._table.collect()
+        rows = [] if table is None else table.sort_by("sequence").to_pylist()
         for row in rows:
             check_format("The store's ledger", row.get("format_version"), FORMAT_VERSION)
         if [row["sequence"] for row in rows] != list(range(1, len(rows) + 1)):

@@ -69,7 +69,7 @@ class Contents:
         """Whether its labels are sums of windows or are scaled, and so are not as they were drawn."""
         return self.origin is not None and (len(self.origin.labels) > 1 or self.origin.share != 1)
 
-    @cached_property
+    @property
     def bags(self) -> DataFrame:
         return self.table("bags")
 

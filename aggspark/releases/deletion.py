@@ -81,13 +81,9 @@ def erase(store: StoreTables, ids: DataFrame) -> dict[str, int]:
 
 def _members_among(store: StoreTables, listed: list[Listed], ids: DataFrame) -> dict[str, int]:
     names = {each.partition: each.name for each in listed if each.has_ids and each.owner == each.name}
-    if not names or (members := store.table("members").read()) is None:
+    if not names or (members := store.table("members").partitions(names)) is None:
         return {}
-    found = (
-        members.where(F.col("release").isin(*names))
-        .withColumn("id", comparable(F.col("id")))
-        .join(ids, "id", "left_semi")
-    )
+    found = members.withColumn("id", comparable(F.col("id"))).join(ids, "id", "left_semi")
     return {names[key]: count for key, count in found.groupBy("release").agg(F.count_distinct("id")).collect()}
 
 
@@ -154,7 +150,11 @@ class _Deletion:
         known = {release_key(name) for name in (*deleted, *(each.name for each in listed))}
         live = {each.partition for each in listed if each.name not in gone}
         for table in map(store.table, ("members", "bags")):
-            held = [] if (df := table.read()) is None else [row[0] for row in df.select("release").distinct().collect()]
+            held = (
+                []
+                if (df := table.partitions()) is None
+                else [row[0] for row in df.select("release").distinct().collect()]
+            )
             table.replace("release", [key for key in held if key.partition("-")[0] in known and key not in live])
         if not (locked := store.table("manifest").on_disk):
             time.sleep(GRACE_SECONDS + 1)

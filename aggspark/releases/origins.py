@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -19,8 +19,8 @@ DELETIONS: Counter[str] = Counter()
 @dataclass(frozen=True)
 class Origin:
     store: str
-    read: Callable[[str], DataFrame]
-    """The store's whole table of `bags` or `members`."""
+    read: Callable[[str, Collection[str]], DataFrame]
+    """Some partitions of the store's table `bags` or `members`."""
     owner: str
     """The key of the release that holds the members and the centroids."""
     labels: tuple[str, ...]
@@ -40,14 +40,14 @@ class Origin:
 
     def all_members(self) -> DataFrame:
         """With those that an erasure left without a bag, and a blank row for each that it took out of a kept one."""
-        return self.read("members").where(F.col("release") == self.owner).drop("release")
+        return self.read("members", [self.owner]).drop("release")
 
 
 def scan(origins: Mapping[int, Origin], name: str) -> DataFrame:
     """The rows of origins that have the same `store` and `pilot`, each with its number as `place`."""
     first, release = next(iter(origins.values())), F.col("release")
     places = {key: place for place, each in origins.items() for key in (each.owner, *each.labels * (name == "bags"))}
-    df = first.read(name).where(release.isin(*places))
+    df = first.read(name, places)
     if name == "members" and (revised := [key for key in places if "-" in key]):
         df = df.where(~release.isin(*revised) | (F.col("bag_id").isNotNull() & F.col("id").isNotNull()))
     if first.pilot is not None:

@@ -1,16 +1,17 @@
 """What a store is made of: four Delta tables that hold releases and their ledger, and a private work area."""
 
+import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
-from functools import partial
-from operator import itemgetter
-from typing import NamedTuple
+from datetime import datetime
+from functools import partial, reduce
+from operator import getitem, itemgetter
+from typing import Any, NamedTuple, TypeVar
 from zipfile import BadZipFile
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from aggspark.core.arrow import unpack_column
@@ -31,12 +32,19 @@ from aggspark.releases.release import Release, contents_of
 from aggspark.releases.work import WorkArea, WorkFolder, WorkSchema, create_schema
 
 _MANIFEST_SCHEMA = "release string, name string, created_at timestamp, format_version int, manifest string, sums binary"
+_LISTED: tuple[tuple[Any, ...], ...] = (
+    *((name,) for name in ("same_bags", "label", "revision", "id", "members")),
+    ("privacy", "unit"),
+    ("reports", 0, "keys"),
+)
 _MARKS = {
     "ledger": ("sequence", "format_version"),
     "manifest": ("release", "format_version"),
     "bags": ("release", "bag_id"),
     "members": ("release", "bag_id"),
 }
+
+Found = TypeVar("Found")
 
 
 class Listed(NamedTuple):
@@ -141,37 +149,15 @@ class StoreTables:
         return self._listed() or []
 
     def _listed(self) -> list[Listed] | None:
-        paths = ("same_bags", "label", "revision", "id", "members", "privacy.unit", "reports[0].keys")
-        fields = [
-            F.unix_micros("created_at"),
-            F.col("name"),
-            *(F.get_json_object("manifest", f"$.{path}") for path in paths),
-        ]
-        if (rows := self._manifests(lambda table: table.select(*fields))) is None:
+        rows = _despite_deletions(partial(_listed_fields, self.table("manifest")))
+        if rows is None:
             return None
         return [
             Listed(
-                name,
-                owner or name,
-                _label(label),
-                datetime.fromtimestamp(micros / 1e6, UTC),
-                revision or "",
-                bool(id) and members != "none",
-                unit,
-                bool(keys),
+                name, owner or name, _label(label), at, revision or "", bool(id) and members != "none", unit, bool(keys)
             )
-            for micros, name, owner, label, revision, id, members, unit, keys in sorted(rows, key=itemgetter(0, 1))
+            for at, name, owner, label, revision, id, members, unit, keys in sorted(rows, key=itemgetter(0, 1))
         ]
-
-    def _manifests(self, query: Callable[[DataFrame], DataFrame], attempts: int = 3) -> list[Row] | None:
-        try:
-            table = self.table("manifest").read()
-            return None if table is None else query(table).collect()
-        except Exception as error:
-            # A deletion can remove a file between the look at the log and the read.
-            if attempts == 1 or not re.search("FILE_NOT_EXIST|FileNotFound", str(error)):
-                raise
-            return self._manifests(query, attempts - 1)
 
     def find(self, name: str, reused: bool = False) -> Release | None:
         return self.find_all([name], reused).get(name)
@@ -179,21 +165,22 @@ class StoreTables:
     def find_all(self, names: Sequence[str], reused: bool = False) -> dict[str, Release]:
         """Those that there are, in one read."""
         keys = {release_key(name): name for name in names}
-        rows = (keys and self._manifests(lambda table: table.where(F.col("release").isin(*keys)))) or []
-        return {keys[row.release]: Release(self._opened(keys[row.release], row), reused) for row in rows}
+        found = _despite_deletions(partial(self.table("manifest").collect, "release", list(keys))) if keys else None
+        rows = [] if found is None else found.to_pylist()
+        return {keys[row["release"]]: Release(self._opened(keys[row["release"]], row), reused) for row in rows}
 
-    def _opened(self, name: str, row: Row) -> Contents:
-        check_format(f'The manifest of release "{name}"', row.format_version, FORMAT_VERSION)
-        facts = Manifest.parse(name, row.manifest)
+    def _opened(self, name: str, row: dict[str, Any]) -> Contents:
+        check_format(f'The manifest of release "{name}"', row["format_version"], FORMAT_VERSION)
+        facts = Manifest.parse(name, row["manifest"])
         try:
-            return self._contents(facts, load_sums(row.sums))
+            return self._contents(facts, load_sums(row["sums"]))
         except (ValueError, EOFError, BadZipFile):
             raise AggsparkError(f'The manifest of release "{name}" is damaged. Restore it from a backup.') from None
 
     def _contents(self, facts: Manifest, sums: Sums) -> Contents:
         reopen = partial(self._reopened, facts.name)
         origin = Origin(
-            self.address, self._whole, facts.owner_partition, (facts.partition,), reopen, DELETIONS[self.address]
+            self.address, self._rows, facts.owner_partition, (facts.partition,), reopen, DELETIONS[self.address]
         )
 
         def table(name: str) -> DataFrame:
@@ -207,8 +194,8 @@ class StoreTables:
             raise NoData(f'The release "{name}" has been deleted from {self.address}. Use another.')
         return contents_of(release)
 
-    def _whole(self, name: str) -> DataFrame:
-        if (df := self.table(name).read()) is None:
+    def _rows(self, name: str, partitions: Collection[str]) -> DataFrame:
+        if (df := self.table(name).partitions(partitions)) is None:
             raise AggsparkError(f"The store {self.address} is damaged: its {name} table is gone. Restore it.")
         return df
 
@@ -221,10 +208,10 @@ class StoreTables:
         return self._contents(facts, sums)
 
     def partition(self, table: str, partition: str) -> DataFrame:
-        return self._whole(table).where(F.col("release") == partition).drop("release")
+        return self._rows(table, [partition]).drop("release")
 
     def write(self, table: str, rows: DataFrame, partition: str) -> None:
-        self.table(table).append_once(rows.withColumn("release", F.lit(partition)), partition)
+        self.table(table).append_once(rows, partition, value=partition)
 
     def manifest_rows(self, releases: Sequence[tuple[Manifest, Sums]]) -> DataFrame:
         rows = [
@@ -239,6 +226,42 @@ class StoreTables:
             for facts, sums in releases
         ]
         return self.spark.createDataFrame(pa.Table.from_pylist(rows), _MANIFEST_SCHEMA)
+
+
+def _listed_fields(manifests: Table) -> list[tuple[Any, ...]] | None:
+    """Each release's time and name, and its manifest's `_LISTED` fields as text. A manifest can be megabytes long."""
+    if local := manifests.local():
+        batches = local.dataset().to_batches(columns=["created_at", "name", "manifest"])
+        rows = (row.values() for batch in batches for row in batch.to_pylist())
+        return [(at, name, *_picked(text)) for at, name, text in rows]
+    if (df := manifests.read()) is None:
+        return None
+    paths = ("$" + "".join(f".{step}" if step else "[0]" for step in path) for path in _LISTED)
+    found = df.select(
+        "created_at", "name", *(F.get_json_object("manifest", path).alias(f"c{i}") for i, path in enumerate(paths))
+    )
+    return [tuple(row.values()) for row in found.toArrow().to_pylist()]
+
+
+def _picked(manifest: str) -> Iterator[str | None]:
+    whole = None
+    with suppress(ValueError, TypeError):
+        whole = json.loads(manifest)
+    for path in _LISTED:
+        value = None
+        with suppress(LookupError, TypeError):
+            value = reduce(getitem, path, whole)  # type: ignore[arg-type]
+        yield value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def _despite_deletions(read: Callable[[], Found], attempts: int = 3) -> Found:
+    """A deletion can remove a file between the look at the log and the read."""
+    try:
+        return read()
+    except Exception as error:
+        if attempts == 1 or not re.search("FILE_NOT_EXIST|FileNotFound", f"{type(error)} {error}"):
+            raise
+        return _despite_deletions(read, attempts - 1)
 
 
 def _volume(address: str) -> str | None:

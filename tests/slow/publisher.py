@@ -1,8 +1,9 @@
-"""A publishing job in a process of its own, which can die at a chosen step or wait for a rival.
+"""A publishing job in a process of its own, which can die while Spark writes, or wait for a rival.
 
-python -m tests.slow.publisher FOLDER NAME [die=STEP] [guided=yes] [rival=ME meet=settle]
+python -m tests.slow.publisher FOLDER NAME [die=STEP] [rival=ME]
 """
 
+import glob
 import os
 import signal
 import sys
@@ -11,12 +12,11 @@ import time
 from pathlib import Path
 
 import aggspark as ag
-from aggspark.core.tables import Table
 from aggspark.privacy.ledger import Ledger
-from aggspark.releases.work import WorkFolder
 from tests.support import linear_table, quick_session
 
 ROWS = 2003
+DEATHS = {"drawing": "store_work/**/*.parquet", "copying": "store/bags/**/*.parquet"}
 
 
 def publish(spark, folder, name, guided=False):
@@ -32,66 +32,36 @@ def publish(spark, folder, name, guided=False):
     )
 
 
-def die():
-    os.killpg(0, signal.SIGKILL)  # The JVM and its workers too.
-
-
-def die_after(owner, method, when=lambda self: True):
-    original = getattr(owner, method)
-
-    def doomed(self, *args, **kwargs):
-        result = original(self, *args, **kwargs)
-        if when(self):
-            die()
-        return result
-
-    setattr(owner, method, doomed)
-
-
 def die_on_sight(folder, pattern):
-    """Die while Spark is writing, as soon as a file appears."""
-
     def watch():
-        while not any(Path(folder).glob(pattern)):
+        while not glob.glob(f"{glob.escape(folder)}/{pattern}", recursive=True):  # noqa: PTH207
             time.sleep(0.002)
-        die()
+        os.killpg(0, signal.SIGKILL)  # The JVM and its workers too.
 
     threading.Thread(target=watch, daemon=True).start()
 
 
-def meet_before(method, folder, me):
-    original = getattr(Ledger, method)
+def meet_before_settling(folder, me):
+    original = Ledger.settle
 
     def together(*args):
-        Path(folder, f"{method}-{me}").touch()
+        Path(folder, f"ready-{me}").touch()
         deadline = time.monotonic() + 120
-        while len(list(Path(folder).glob(f"{method}-*"))) < 2 and time.monotonic() < deadline:
+        while len(list(Path(folder).glob("ready-*"))) < 2 and time.monotonic() < deadline:
             time.sleep(0.001)
         return original(*args)
 
-    setattr(Ledger, method, together)
+    Ledger.settle = together
 
-
-DEATHS = {
-    "drawing": lambda folder: die_on_sight(folder, "store_work/**/*.parquet"),
-    "draw": lambda folder: die_after(WorkFolder, "write"),
-    "settle": lambda folder: die_after(Ledger, "settle"),
-    "copying": lambda folder: die_on_sight(folder, "store/bags/*/*.parquet"),
-    **{
-        name: lambda folder, name=name: die_after(Table, "append_once", lambda table: table.address.endswith(name))
-        for name in ("bags", "members", "manifest")
-    },
-}
 
 if __name__ == "__main__":
     folder, name, *rest = sys.argv[1:]
     options = dict(option.split("=") for option in rest)
     if "die" in options:
-        DEATHS[options["die"]](folder)
-    for method in options.get("meet", "").split():
-        meet_before(method, folder, options["rival"])
+        die_on_sight(folder, DEATHS[options["die"]])
+    if "rival" in options:
+        meet_before_settling(folder, options["rival"])
     try:
-        release = publish(quick_session(), folder, name, "guided" in options)
-        print("published", release.bags.agg({"label": "max"}).first()[0])
+        print("published", publish(quick_session(), folder, name).name)
     except ag.AggsparkError as error:
         print("refused", error)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +18,7 @@ from aggspark.privacy.ledger import Ledger
 from aggspark.releases import deletion, protocol
 from aggspark.releases.origins import DELETIONS
 from aggspark.releases.release import contents_of
-from tests.slow.test_faults import start
+from tests.slow.test_faults import kill, stop_after
 from tests.support import by_id, files_under, holders, in_a_file, linear_table
 
 TABLE = linear_table(4000).assign(id=lambda t: "row-" + t.id.astype(str).str.zfill(4), g=np.arange(4000) % 8)
@@ -97,30 +96,16 @@ def test_a_catalog_is_vacuumed(spark, rows):
     assert_true_slopes(release)
 
 
-class Killed(BaseException):
-    """Nothing in aggspark catches it, so nothing is tidied up."""
-
-
-def test_an_erasure_that_stops_at_each_step_in_turn_is_finished_by_a_rerun(rows, store, tmp_path, monkeypatch):
+def test_an_erasure_that_stops_at_each_step_in_turn_is_finished_by_a_rerun(rows, store, tmp_path):
     ag.publish(rows, store=store, name="a", **PLAIN)
-    steps = [
-        (Ledger, "record", lambda *_: True),
-        (Table, "append_once", lambda table, *_: table.address.endswith("bags")),
-        (Table, "replace", lambda table, *_: table.address.endswith("manifest")),
-        (Table, "replace", lambda table, *_: table.address.endswith("members")),
-        (deletion, "remove_dead_files", lambda *_: True),
-    ]
-    for owner, name, when in steps:
-
-        def doomed(*arguments, original=getattr(owner, name), when=when):  # noqa: B008
-            result = original(*arguments)
-            if when(*arguments):
-                raise Killed
-            return result
-
-        with monkeypatch.context() as patch, pytest.raises(Killed):
-            patch.setattr(owner, name, doomed)
-            store.erase(["row-0000"])
+    for step in (
+        (Ledger, "record"),
+        (Table, "append_once", "bags"),
+        (Table, "replace", "manifest"),
+        (Table, "replace", "members"),
+        (deletion, "remove_dead_files"),
+    ):
+        stop_after(lambda: store.erase(["row-0000"]), *step)
         assert_true_slopes(store.open("a"))
     with pytest.raises(ag.AggsparkError, match="erasure from this store is under way"):
         ag.publish(rows, store=store, name="b", label="bought", bagging=ag.SameBags("a"), privacy=None)
@@ -129,8 +114,8 @@ def test_an_erasure_that_stops_at_each_step_in_turn_is_finished_by_a_rerun(rows,
 
 
 @pytest.mark.parametrize("step", ["draw", "bags"])
-def test_what_a_killed_publish_left_is_deleted(store, tmp_path, step):
-    assert start(tmp_path, "day", f"die={step}").wait(300) == -signal.SIGKILL
+def test_what_a_killed_publish_left_is_deleted(spark, store, tmp_path, step):
+    kill(spark, tmp_path, step)
     assert files_under(tmp_path / "store_work")
     assert store.expire(datetime.now(UTC)) == ["day"] * (step == "bags")
     data = [path for path in files_under(tmp_path) if path.suffix == ".parquet" and "ledger" not in path.parts]

@@ -1,16 +1,21 @@
-"""Killed drivers and racing jobs, as real processes."""
+"""Killed drivers and racing jobs: real processes where Spark is writing, and this one between its steps."""
 
 import shutil
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import aggspark as ag
+from aggspark.core.tables import Table
+from aggspark.privacy.ledger import Ledger
 from aggspark.releases.pilot import Tally
 from aggspark.releases.release import contents_of
+from aggspark.releases.work import WorkFolder
 from tests.slow.publisher import DEATHS, ROWS, publish
 from tests.support import files_under, labels_in_files
 
@@ -20,6 +25,38 @@ def start(folder, *words):
     return subprocess.Popen(
         command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True, start_new_session=True
     )
+
+
+class Killed(BaseException):
+    """Nothing in aggspark catches it, so nothing is tidied up."""
+
+
+def stop_after(work, owner, method, table=""):
+    original = getattr(owner, method)
+
+    def doomed(*arguments, **named):
+        result = original(*arguments, **named)
+        if not table or arguments[0].address.endswith(table):
+            raise Killed
+        return result
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(owner, method, doomed)
+        work()
+
+
+STEPS = {
+    "draw": (WorkFolder, "write"),
+    "settle": (Ledger, "settle"),
+    **{table: (Table, "append_once", table) for table in ("bags", "members", "manifest")},
+}
+
+
+def kill(spark, folder, step, guided=False):
+    if step in DEATHS:
+        assert start(folder, "day", f"die={step}").wait(300) == -signal.SIGKILL
+    else:
+        stop_after(lambda: publish(spark, folder, "day", guided), *STEPS[step])
 
 
 def assert_one_whole_release(store, folder):
@@ -32,17 +69,17 @@ def assert_one_whole_release(store, folder):
     assert not files_under(folder / "store_work")
 
 
-@pytest.mark.parametrize("step", DEATHS)
+@pytest.mark.parametrize("step", [*DEATHS, *STEPS])
 def test_a_killed_driver_is_finished_by_a_rerun(spark, tmp_path, step):
     store = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0))
-    assert start(tmp_path, "day", f"die={step}").wait(300) == -signal.SIGKILL
+    kill(spark, tmp_path, step)
     assert store.releases() == (["day"] if step == "manifest" else [])
     publish(spark, tmp_path, "day")
     assert_one_whole_release(store, tmp_path)
 
 
 def test_a_lost_draw_is_never_drawn_again(spark, tmp_path):
-    assert start(tmp_path, "day", "die=bags").wait(300) == -signal.SIGKILL
+    kill(spark, tmp_path, "bags")
     shutil.rmtree(tmp_path / "store_work")
     with pytest.raises(ag.AggsparkError, match="gone from the work area"):
         publish(spark, tmp_path, "day")
@@ -51,7 +88,7 @@ def test_a_lost_draw_is_never_drawn_again(spark, tmp_path):
 
 def test_a_rerun_goes_on_from_the_pilot_that_was_drawn(spark, tmp_path, monkeypatch):
     store, draws, draw = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0)), [], Tally.draw
-    assert start(tmp_path, "day", "die=draw", "guided=yes").wait(300) == -signal.SIGKILL
+    kill(spark, tmp_path, "draw", guided=True)
     monkeypatch.setattr(Tally, "draw", lambda *arguments: draws.append(1) or draw(*arguments))
     release = publish(spark, tmp_path, "day", guided=True)
     assert not draws and contents_of(release).manifest.pilot and release.members.count() == ROWS
@@ -59,26 +96,19 @@ def test_a_rerun_goes_on_from_the_pilot_that_was_drawn(spark, tmp_path, monkeypa
     assert [row.epsilon for row in store.ledger().collect()] == [1.0] and not files_under(tmp_path / "store_work")
 
 
-def race(folder, names, meet, *words):
-    jobs = [start(folder, name, f"rival={index}", f"meet={meet}", *words) for index, name in enumerate(names)]
-    return sorted(job.communicate(timeout=400)[0] for job in jobs)
-
-
-def test_one_of_two_jobs_gets_the_last_of_a_budget(spark, tmp_path):
+def test_one_of_two_processes_gets_the_last_of_a_budget(spark, tmp_path):
     store = ag.Store(spark, tmp_path / "store", budget=ag.Budget(1.0))
-    winner, loser = race(tmp_path, "ab", "settle")
+    jobs = [start(tmp_path, name, f"rival={name}") for name in "ab"]
+    winner, loser = sorted(job.communicate(timeout=400)[0] for job in jobs)
     assert winner.startswith("published") and "shortfall 1" in loser
     assert_one_whole_release(store, tmp_path)
 
 
-def test_two_jobs_that_both_drew_publish_one_draw(spark, tmp_path):
-    first, second = race(tmp_path, "aa", "settle")
-    assert first == second and first.startswith("published")
-    assert_one_whole_release(ag.Store(spark, tmp_path / "store"), tmp_path)
-
-
-def test_two_jobs_that_both_drew_a_pilot_publish_one(spark, tmp_path):
-    first, second = race(tmp_path, "aa", "settle", "guided=yes")
-    assert first == second and first.startswith("published")
-    bags = ag.Store(spark, tmp_path / "store").open("a").bags.toPandas()
-    assert bags["size"].sum() == ROWS and sorted(labels_in_files(tmp_path / "store").label) == sorted(bags.label)
+@pytest.mark.parametrize("guided", [False, True])
+def test_two_jobs_that_both_drew_publish_one_draw(spark, tmp_path, monkeypatch, guided):
+    both, settle = threading.Barrier(2, timeout=120), Ledger.settle
+    monkeypatch.setattr(Ledger, "settle", lambda *arguments: (both.wait(), settle(*arguments))[1])
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: publish(spark, tmp_path, "a", guided).bags.toPandas(), range(2))
+    assert first["size"].sum() == ROWS and ag.Store(spark, tmp_path / "store").ledger().count() == 1
+    assert sorted(labels_in_files(tmp_path / "store").label) == sorted(first.label) == sorted(second.label)

@@ -2,7 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import aggspark as ag
 from aggspark.app.job_file import load_job
@@ -27,4 +33,12 @@ def test_runs_and_learns(spark, tmp_path, monkeypatch, job, file, rows, settings
     steps.run()
     found = ag.evaluate(steps.model, steps.inputs.main.df)
     assert steps.release.manifest["rows"] == found["rows"] == rows
-    assert found["mse"] < 0.7 if job == "wine" else found["auc"] > 0.7
+    table, label = steps.inputs.main.df.toPandas(), steps.job.label
+    features = pd.get_dummies(table[steps.model._fitted.encoding.columns]).astype(float).fillna(0)
+    y = table[label.column] if label.positive is None else 1 * (table[label.column] == label.positive)
+    raw = make_pipeline(StandardScaler(), Ridge()).fit(features, y).predict(features)
+    # Against a constant, and against least squares on the raw labels.
+    if job == "wine":
+        assert found["mse"] < (y.var() + np.mean((raw - y) ** 2)) / 2
+    else:
+        assert found["auc"] - 0.5 > 0.8 * (roc_auc_score(y, raw) - 0.5)

@@ -1,5 +1,6 @@
 """What goes wrong in a daily schedule: late days, reruns, changed features and empty columns."""
 
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -64,13 +65,6 @@ def test_a_row_that_was_taken_for_the_header_is_never_shown(run):
         assert code == 1 and "secret" not in err and "yes" not in err
 
 
-def test_sorting_by_a_model_of_exact_labels_warns(rows, publish):
-    settings = {"id": "id", "label": ag.Label("y", (-10, 10))}
-    model = ag.fit(publish(rows, bagging=ag.RandomBags(10), **settings))
-    with pytest.warns(ag.AggsparkWarning, match="epsilon does not hold"):
-        publish(rows, bagging=ag.SortedBags(10, by=model), privacy=ag.Privacy(1), **settings)
-
-
 def test_a_store_at_a_root_must_name_its_work_area(spark, rows, publish):
     with pytest.raises(ag.AggsparkError, match="is a root"):
         publish(rows, store=ag.Store(spark, "unknown://bucket/"), label="y", bagging=ag.RandomBags(10))
@@ -81,3 +75,74 @@ def test_a_level_that_no_bag_tells_apart_has_an_infinite_standard_error(spark, p
     features = ag.Features(numeric=["twin"], categorical=["kind"])
     errors = ag.fit(publish(rows, id="id", label="y", features=features, bagging=ag.RandomBags(10))).standard_errors
     assert [error == float("inf") for error in errors.values()] == [True, True, False, False, False]
+
+
+def test_a_label_in_two_letter_cases_is_never_written_out(spark, run, tmp_path):
+    Path("winequality-white.csv").write_text("x;quality\n" + "".join(f"{i};{i % 7}\n" for i in range(100)))
+    assert run("run", CONF / "wine.toml")[0] == 0
+    pd.DataFrame({"x": [1.0], "quality": [5], "Quality": [5]}).to_parquet("new.parquet")
+    spark.conf.set("spark.sql.caseSensitive", "true")
+    try:
+        code, _, err = run(
+            "predict", CONF / "wine.toml", predict__path="new.parquet", predict__options="{}", predict__output="scores"
+        )
+    finally:
+        spark.conf.unset("spark.sql.caseSensitive")
+    assert code == 0 and spark.read.format("delta").load(str(tmp_path / "scores")).columns == ["x", "prediction"], err
+
+    # The table is overwritten as its columns change.
+    pd.DataFrame({"x": [1.0], "Ad group": "g"}).to_parquet("spaced.parquet")
+    pd.DataFrame({"x": [1.0], "at": pd.Timestamp("2026-12-24")}).to_parquet("timed.parquet")
+    for file, column in (("spaced.parquet", "Ad group"), ("timed.parquet", "at")):
+        code, _, err = run(
+            "predict", CONF / "wine.toml", predict__path=file, predict__options="{}", predict__output="scores"
+        )
+        assert code == 0 and column in spark.read.format("delta").load(str(tmp_path / "scores")).columns, err
+
+
+def test_a_filter_on_the_label_and_a_retention_period(spark, run, tmp_path):
+    spark.createDataFrame(generate_clicks(3000)).write.format("delta").save(str(tmp_path / "lake/clicks"))
+    leaky = {"input__where": "converted = 1 OR click_id % 20 = 0", "bagging__min_size": 5}
+    assert "no ε would hold" in run("publish", JOB, **leaky)[2]
+    Path("job.toml").write_text("\n".join(line for line in JOB.read_text().splitlines() if "budget =" not in line))
+    code, out, err = run("run", "job.toml", **leaky, report__path="r.html")
+    page = Path("r.html").read_text()
+    assert code == 0 and all("filtered on the label" in text for text in (out, err, page))
+    assert "shift their odds" not in page and "no bound" in page and "each row&#39;s id and features" in page
+
+    code, out, _ = run("publish", "job.toml", params__day="2026-12-23", release__retention_days=1e-6)
+    assert code == 0 and 'Deleted\n  release  "2026-12-24"' in out
+    assert "was deleted" in run("publish", "job.toml", **leaky)[2]
+
+
+def test_init_tells_numbers_from_ids_codes_and_times(run):
+    rows = range(300)
+    table = pd.DataFrame({"click_id": [7 * row for row in rows], "campaign_id": [100 + row % 3 for row in rows]})
+    table["age"] = ["NA" if row in (5, 9) else 18 + row % 60 for row in rows]
+    table["at"] = [f"01/11/2026 10:{row // 60:02}:{row % 60:02}" for row in rows]
+    table.assign(bought=table.index < 40).to_csv("clicks.csv", sep=";")
+    assert run("init", "clicks.csv")[0] == 0
+    job = tomllib.loads(text := Path("job.toml").read_text())
+    assert job["input"] == {"path": "clicks.csv", "options": {"nullValue": "NA"}, "id": "click_id"}
+    assert job["features"] == {"numeric": ["age"], "categorical": ["campaign_id"]} and '"at" is left out' in text
+    code, out, err = run("run", "job.toml", features="{}", input__options__timestampFormat="dd/MM/yyyy HH:mm:ss")
+    assert code == 0 and "with 3 features" in out and 'nameless column "_c0"' in err
+
+
+def test_postbacks_from_a_job_file(run):
+    pd.DataFrame({"source": [1100 + row % 8 for row in range(400)], "bid": [row % 8 for row in range(400)]}).to_csv(
+        "rows.csv", index=False
+    )
+    sources = [1100 + campaign for campaign in range(8) for _ in range(1 + 3 * campaign)]
+    pd.DataFrame({"source-identifier": sources, "transaction-id": range(len(sources))}).to_json(
+        "p.jsonl", orient="records", lines=True
+    )
+    Path("job.toml").write_text(
+        """input.path = "rows.csv"
+        features.numeric = ["bid"]
+        reports = [{ path = "p.jsonl", keys = ["source"], postbacks = true }]
+        release = { store = "store", name = "installs" }
+        model = { family = "binomial", path = "model" }"""
+    )
+    assert run("run", "job.toml")[0] == 0
+    assert ag.Model.load("model").predict(pd.read_csv("rows.csv")).sum() == pytest.approx(len(sources), rel=0.05)

@@ -37,7 +37,9 @@ def test_cells_under_a_threshold_are_censored(spark, store, clicks):
     """Some hidden cells are blank and the others absent."""
     cells = CELLS.assign(y=CELLS.y.where(CELLS.y >= 3))[(CELLS.y >= 3) | (CELLS.cell % 2 == 0)]
     release = bring(spark, store, clicks, "censored", cells, suppressed_below=3)
-    linear, trees = (ag.fit(release, "binomial", learner=learner) for learner in ("linear", "trees"))
+    linear, trees = (
+        ag.fit(release, "binomial", learner=learner) for learner in ("linear", ag.Trees(depth=2, learning_rate=0.3))
+    )
     assert linear.coefficients == pytest.approx({"a": 0.8, "b": -0.6}, rel=0.1)
     for model in (linear, trees):
         predicted = model.predict(CLICKS)

@@ -1,0 +1,138 @@
+"""Delta tables on a local disk, through the deltalake package.
+
+Spark replays a table's log after every commit, which would be most of a small job. The tables are the same either way.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+_PLAIN_PATH = re.compile(r"[\w /.,=@-]+", re.ASCII)
+"""The package reads a path as a URL."""
+
+
+@dataclass(frozen=True)
+class LocalTable:
+    folder: Path
+    delta: Any
+    """A `deltalake.DeltaTable`."""
+
+    @classmethod
+    def at(cls, folder: Path | None) -> "LocalTable | None":
+        """None if there is no such table, or Spark must handle it: it has newer features, or cannot be opened."""
+        if not (folder and _is_usable(folder) and (folder / "_delta_log").is_dir()):
+            return None
+        from deltalake import DeltaTable
+
+        try:
+            table = cls(folder, DeltaTable(folder))
+        except Exception:
+            return None
+        protocol = table.delta.protocol()
+        return table if protocol.min_reader_version == 1 and protocol.min_writer_version <= 2 else None
+
+    @classmethod
+    def create(
+        cls, folder: Path, df: DataFrame, partition: str | None, properties: Mapping[str, str]
+    ) -> "LocalTable | None":
+        """A table with the columns of `df`, unless Spark may mean another file system by the same path."""
+        if not _is_usable(folder) or any((folder / "_delta_log").glob("*.json")) or not _runs_here(df.sparkSession):
+            return None
+        from deltalake import DeltaTable, Schema
+
+        text = re.sub(r'"(nullable|containsNull)":false', r'"\1":true', df.schema.json())
+        return cls(
+            folder, DeltaTable.create(folder, Schema.from_json(text), partition_by=partition, configuration=properties)
+        )
+
+    @property
+    def files(self) -> list[Path]:
+        return list(map(Path, self.delta.file_uris()))
+
+    @property
+    def schema(self) -> T.StructType:
+        return T.StructType.fromJson(json.loads(self.delta.schema().to_json()))
+
+    def frame(self, spark: SparkSession, partition: str, values: Collection[str] | None) -> DataFrame:
+        folders = None if values is None else {f"{partition}={value}" for value in values}
+        if files := [f"file:{file}" for file in self.files if folders is None or file.parent.name in folders]:
+            return spark.read.schema(self.schema).option("basePath", f"file:{self.folder}").parquet(*files)
+        return spark.range(0).select(*(F.lit(None).cast(field.dataType).alias(field.name) for field in self.schema))
+
+    def dataset(self) -> ds.Dataset:
+        """For a table with no partitions."""
+        reader = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+        return ds.dataset(list(map(str, self.files)), pa.schema(self.delta.schema().to_arrow()), reader)
+
+    def append_once(self, df: DataFrame, writer: str, version: int, partition: Mapping[str, str]) -> None:
+        """The caller holds the store's lock. Spark writes the files of a partition, and the driver any others."""
+        from deltalake import CommitProperties, Transaction, write_deltalake
+        from deltalake.transaction import AddAction
+
+        if (self.delta.transaction_version(writer) or 0) >= version:
+            return
+        once = CommitProperties(app_transactions=[Transaction(writer, version)])
+        if partition:
+            added = [
+                AddAction(
+                    str(file.relative_to(self.folder)),
+                    file.stat().st_size,
+                    dict(partition),
+                    file.stat().st_mtime_ns // 10**6,
+                    True,
+                    json.dumps({"numRecords": pq.read_metadata(file).num_rows}),
+                )
+                for file in self._written(df, partition)
+            ]
+            self.delta.create_write_transaction(
+                added, "append", self.delta.schema(), list(partition), commit_properties=once
+            )
+        else:
+            write_deltalake(self.delta, df.toArrow(), mode="append", commit_properties=once)
+        self._forget_checksum()
+
+    def replace(self, condition: str, df: DataFrame | None) -> None:
+        from deltalake import write_deltalake
+
+        if df is None:
+            self.delta.delete(condition)
+        else:
+            write_deltalake(self.delta, df.toArrow(), mode="overwrite", predicate=condition)
+        self._forget_checksum()
+
+    def _written(self, df: DataFrame, partition: Mapping[str, str]) -> list[Path]:
+        staging, home = self.folder / "_staging", self.folder.joinpath(*map("=".join, partition.items()))
+        df.write.mode("overwrite").parquet(f"file:{staging}")
+        home.mkdir(exist_ok=True)
+        files = [file.replace(home / file.name) for file in sorted(staging.glob("part-*.parquet"))]
+        shutil.rmtree(staging)
+        return files
+
+    def _forget_checksum(self) -> None:
+        """Hadoop keeps one beside each file, and a commit may have replaced this file."""
+        (self.folder / "_delta_log/._last_checkpoint.crc").unlink(missing_ok=True)
+
+
+def _is_usable(folder: Path) -> bool:
+    return bool(_PLAIN_PATH.fullmatch(str(folder)) and find_spec("deltalake"))
+
+
+def _runs_here(spark: SparkSession) -> bool:
+    is_connect = type(spark).__module__.startswith("pyspark.sql.connect")
+    if is_connect or os.environ.keys() & {"HADOOP_CONF_DIR", "DATABRICKS_RUNTIME_VERSION"}:
+        return False
+    is_alone = re.fullmatch(r"local(\[.*\])?", spark.conf.get("spark.master", "") or "")
+    return bool(is_alone) and not spark.conf.get("spark.hadoop.fs.defaultFS", "")
