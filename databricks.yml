@@ -17,6 +17,7 @@ artifacts:
     type: whl
     build: python -m pip wheel --no-deps --wheel-dir dist .
     path: .
+    dynamic_version: true # Serverless compute caches a wheel by its version.
 
 resources:
   jobs:

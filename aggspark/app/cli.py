@@ -27,6 +27,7 @@ from aggspark.app.session import local_session
 from aggspark.app.starter import starter_job
 from aggspark.app.steps import Steps
 from aggspark.core.errors import AggsparkError, AggsparkWarning, BadSettings
+from aggspark.core.files import local_file, replace_file
 
 _JOB_COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "run": (Steps.run, "publish (or import), fit and, where configured, predict, evaluate and report"),
@@ -155,6 +156,7 @@ def _execute(args: argparse.Namespace) -> None:
 
 def _dispatch(args: argparse.Namespace, outcome: Outcome) -> None:
     if args.command == "demo":
+        local_file(args.out, "The demo")
         run_demo(_session(), args.out, outcome)
     elif args.command == "init":
         _init(args, outcome)
@@ -167,7 +169,7 @@ def _dispatch(args: argparse.Namespace, outcome: Outcome) -> None:
 
 
 def _init(args: argparse.Namespace, outcome: Outcome) -> None:
-    if Path(args.out).exists():
+    if (out := local_file(args.out, "A job file")).exists():
         raise BadSettings(f'"{args.out}" exists already. Name another file with --out.')
     options = {"sep": args.sep.replace("\\t", "\t")} if args.sep else {}
     options |= {key.strip(): value for key, _, value in (each.partition("=") for each in args.option)}
@@ -176,7 +178,7 @@ def _init(args: argparse.Namespace, outcome: Outcome) -> None:
         text = starter_job(_session(), spec, args.label, args.out)
     except AggsparkError as error:
         raise type(error)(str(error) + " For init, write --option KEY=VALUE." * ("the option" in str(error))) from None
-    Path(args.out).write_text(text, encoding="utf-8")
+    replace_file(out, text.encode())
     outcome.summary.append(f"Wrote {args.out}. Check its label and features, then: aggspark run {args.out}")
     outcome.values["job"] = args.out
 

@@ -51,14 +51,17 @@ def first_line(error: Exception) -> str:
 
 
 def _table(spark: SparkSession, spec: Input, name: str) -> Opened:
-    version = spec.version
-    if version is None:
-        with suppress(AnalysisException):  # A view or a table of another format has no versions.
-            version = _newest_version(Table(spark, name, in_catalog=True))
-    reader = spark.read.options(**spec.options)
-    if version is None:
-        return Opened(reader.table(name), name)
-    return Opened(reader.option("versionAsOf", version).table(name), f"{name} (Delta version {version})", version)
+    def at(version: int) -> Opened:
+        df = spark.read.options(**spec.options, versionAsOf=version).table(name)
+        return Opened(df, f"{name} (Delta version {version})", version)
+
+    if spec.version is not None:
+        return at(spec.version)
+    # A view or another format has no versions, and a row filter or a column mask forbids reading at one.
+    with suppress(AnalysisException):
+        if (opened := at(_newest_version(Table(spark, name, in_catalog=True)))).df.columns:
+            return opened
+    return Opened(spark.read.options(**spec.options).table(name), name)
 
 
 def _files(spark: SparkSession, spec: Input, uses: Uses) -> Opened:

@@ -57,7 +57,9 @@ class Job(Section):
     predict: Predict | None = None
     evaluate: Evaluate | None = None
     plan: PlanSection = PlanSection()
+    html: ReportSection | None = None
     report: ReportSection | None = None
+    """Another name for `html`. It has nothing to do with `reports`."""
     mlflow: Mlflow | None = None
     spark: dict[str, bool | str] = Field(default_factory=dict)
     """Settings for a local session."""
@@ -71,6 +73,8 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.html and self.report:
+            raise AggsparkError("[html] and [report] are two names for one section. Keep one.")
         if self.gate and not (self.model.path and self.model.last):
             raise AggsparkError("[gate] needs model.path, where the current model is, and model.last. Set both.")
         if self.gate and (self.reports or self.release.aggregate in ("mean_operator", "rados")):
@@ -95,6 +99,10 @@ class Job(Section):
             raise AggsparkError("[[later]] needs a column, or [label] a click_time and a conversion_time. Add them.")
         if not (self.input and self.input.id and self.bagging) or self.release.members == "none":
             raise AggsparkError("[[later]] finds its rows in the first window's bags. Set input.id, and keep members.")
+
+    @property
+    def page(self) -> ReportSection | None:
+        return self.html or self.report
 
     def strategy(self) -> Bagging | SameBags | None:
         if self.bagging is None:

@@ -5,7 +5,6 @@ import logging
 import warnings
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from pathlib import Path
 
 from pyspark.sql import SparkSession
 
@@ -24,13 +23,13 @@ from aggspark.app.serving import check_paths, in_service, put_in_service
 from aggspark.app.tracking import log_to_mlflow, select_experiment
 from aggspark.app.training import fit_model, flat, like_the_last
 from aggspark.core.errors import (
-    AggsparkError,
     AggsparkWarning,
     BadSettings,
     LabelsMissing,
     ModelRejected,
     checking_settings,
 )
+from aggspark.core.files import local_file, replace_file
 from aggspark.features.columns import FeatureList
 from aggspark.features.selection import choose_features
 from aggspark.fitting.checks import check_bounds
@@ -68,10 +67,10 @@ class Steps:
         try:
             self._fit()
         except (ModelRejected, LabelsMissing):
-            if job.gate and job.report and in_service(job.model.path):  # This is the day on which it will be read.
+            if job.gate and job.page and in_service(job.model.path):  # This is the day on which it will be read.
                 self.report()
             raise
-        for wanted, step in ((job.predict, self.predict), (job.evaluate, self.evaluate), (job.report, self.report)):
+        for wanted, step in ((job.predict, self.predict), (job.evaluate, self.evaluate), (job.page, self.report)):
             if wanted:
                 step()
         self._track()
@@ -176,17 +175,13 @@ class Steps:
         }
 
     def report(self) -> None:
-        path = Path((self.job.report or ReportSection()).path)
-        model, release = self.model, self.release
+        path = (self.job.page or ReportSection()).path
+        target, model, release = local_file(path, "The report"), self.model, self.release
         log.info("Drawing the report")
         verdicts = History.load(self.job.model.path).verdicts if self.job.model.path else ()
         page = render_report(self.store, release, model, self.inputs.members_of([release]), verdicts)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise AggsparkError(f'Cannot write "{path}": {error.strerror}. Choose another report.path.') from None
-        self.outcome.say("Report", [("written to", path)], report=str(path))
+        replace_file(target, page.encode())
+        self.outcome.say("Report", [("written to", path)], report=path)
 
     def ledger(self) -> None:
         self.outcome.ledger(Spending.of(tables_of(self.store)), tables_of(self.store).address)
@@ -236,6 +231,8 @@ class Steps:
         """A release cannot be taken back, so what is wrong with the later steps should show first."""
         job, spec = self.job, self.job.model
         learner, task = self._checked_task()
+        if job.page:
+            local_file(job.page.path, "The report")
         if job.label and not job.reports and not spec.releases:
             strategy, private = (job.bagging or {}).get("strategy"), isinstance(job.privacy, Privacy)
             learner.check(task, Layout(fitted_as(job.release.aggregate), job.release.members, strategy, private))

@@ -1,8 +1,10 @@
 """Logging a model to MLflow, which is an optional extra."""
 
+import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import nullcontext
+from importlib.metadata import version
 from types import ModuleType
 
 from aggspark.app.sections import Mlflow
@@ -13,7 +15,7 @@ from aggspark.models.model import Model, fitted_of
 def log_to_mlflow(model: Model, metrics: Mapping[str, float] | None = None) -> str:
     """Log the model's settings, its summary, its JSON and any metrics to the active run, or else to a new one.
 
-    Returns the run's id. `Model.load` reads the artifact folder `model`.
+    Returns the run's id. Both `Model.load` and `mlflow.pyfunc.load_model` read the artifact folder `model`.
     """
     mlflow = _mlflow()
     active = mlflow.active_run()
@@ -23,6 +25,8 @@ def log_to_mlflow(model: Model, metrics: Mapping[str, float] | None = None) -> s
         mlflow.log_params({"learner": fitted.predictor.learner, **fitted.predictor.settings()})
         mlflow.log_metrics(dict(metrics or {}))
         mlflow.log_text(model.summary(), "summary.txt")
+        needs = [f"aggspark=={version('aggspark')}"]
+        mlflow.pyfunc.save_model(folder, loader_module="aggspark.models.mlflow_flavor", pip_requirements=needs)
         model.save(folder)
         mlflow.log_artifacts(folder, "model")
         return run.info.run_id
@@ -37,4 +41,5 @@ def select_experiment(spec: Mlflow) -> None:
 
 
 def _mlflow() -> ModuleType:
+    os.environ.setdefault("MLFLOW_ALLOW_FILE_STORE", "true")  # Or it refuses a folder such as ./mlruns.
     return optional("mlflow", "mlflow", "Logging to MLflow")

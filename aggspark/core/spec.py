@@ -1,6 +1,6 @@
 """The base of the frozen specs that the Python API and job files share."""
 
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -10,7 +10,19 @@ Columns = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if i
 """Column names. One bare name stands for a list of one."""
 
 
-class Spec(BaseModel):
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _SpecType(ModelMetaclass):
+    def __dir__(cls) -> list[str]:
+        """Keeps pydantic's hundred methods out of `help`."""
+        return [name for name in super().__dir__() if not name.startswith("_") and name not in vars(BaseModel)]
+
+
+class Spec(BaseModel, metaclass=_SpecType):
     """Immutable settings, checked when made. A bad setting raises `AggsparkError`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)

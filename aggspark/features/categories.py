@@ -44,7 +44,10 @@ def number_remedy(example: str) -> str:
     if TIME_TEXT.fullmatch(example):
         return _DATE_REMEDY
     if _DRESSED_NUMBER.fullmatch(example):
-        return "Write every number in the column in one way, as in 1234.5, with no unit or sign of currency."
+        return (
+            "Write every number in the column in one way, as in 1234.5, with no unit or sign of currency. "
+            "A job reads a CSV file's decimal commas and thousands by itself."
+        )
     return f'If that marks a missing value, make it null (for a CSV file, set the option nullValue = "{example:.40}").'
 
 

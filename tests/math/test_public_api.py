@@ -47,7 +47,6 @@ def describe():
             made_by_users = value in (ag.Store, ag.BagEstimator)
             yield from parameters(name, value) if made_by_users else [name]
             yield from members(name, value)
-    yield from members("Plan", inspect.signature(ag.plan, eval_str=True).return_annotation)
     for section in (
         job.Job,
         sections.MainInput,

@@ -1,5 +1,6 @@
 """Specs and job files, which need no Spark."""
 
+import pydoc
 from pathlib import Path
 
 import pytest
@@ -152,3 +153,8 @@ def test_a_daily_job_that_could_not_work_is_refused_at_once(setting, message):
     with pytest.raises(ag.AggsparkError, match=message) as raised:
         load_job(str(CONF / "daily.toml"), [setting])
     assert raised.value.kind == "bad_settings"
+
+
+def test_help_shows_a_spec_and_not_pydantic():
+    text = pydoc.render_doc(ag.KMeansBags)
+    assert "whiten" in text and "min_size" in text and "model_dump" not in text and len(text.splitlines()) < 100

@@ -1,5 +1,7 @@
 """Guides, users, outliers and randomized response through Spark and Delta."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,25 @@ def test_the_planner_caps_users_and_says_what_a_hopeless_table_needs(spark, publ
     )
     hopeless = ag.plan(rows, epsilon=0.1, label_mean=0.0005, **settings)
     assert not hopeless.viable and "not viable" in repr(hopeless) and " rows" in repr(hopeless).splitlines()[1]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        ag.GuidedBags,
+        ag.RandomBags,
+        ag.LabelBags,
+        ag.ProjectionBags,
+        partial(ag.SortedBags, by="x0"),
+        partial(ag.GroupBags, by="user"),
+    ],
+)
+def test_every_strategy_gives_each_bag_its_users(spark, publish, kind):
+    """A user's rows are alike, so they would share a bag."""
+    table = linear_table(3000).assign(user=lambda rows: rows.x0.rank() // 4)
+    settings = SETTINGS | {"features": ["x0"], "privacy": ag.Privacy(8.0, unit="user", max_rows_per_unit=4)}
+    members = publish(spark.createDataFrame(table), bagging=kind(5, min_units=6), **settings).members.toPandas()
+    bags = members.merge(table, on="id").groupby("bag_id").user
+    assert len(members) == 3000 and bags.nunique().min() >= 6 and bags.size().min() >= 6
+    with pytest.raises(ag.AggsparkError, match="privacy unit"):
+        publish(spark.createDataFrame(table), bagging=kind(5, min_units=6), **SETTINGS)

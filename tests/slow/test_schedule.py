@@ -111,7 +111,7 @@ def test_a_filter_on_the_label_and_a_retention_period(spark, run, tmp_path):
     assert "shift their odds" not in page and "no bound" in page and "each row&#39;s id and features" in page
 
     code, out, _ = run("publish", "job.toml", params__day="2026-12-23", release__retention_days=1e-6)
-    assert code == 0 and 'Deleted\n  release  "2026-12-24"' in out
+    assert code == 0 and out.split()[:3] == ["Deleted", "release", '"2026-12-24"']
     assert "was deleted" in run("publish", "job.toml", **leaky)[2]
 
 

@@ -84,12 +84,17 @@ def test_a_bare_infinity_in_an_old_model_is_read_and_not_written_again(tmp_path)
     assert ag.Model.load(tmp_path / "m").standard_errors["x0"] == float("inf")
 
 
-def test_version_2_has_a_pilot_bins_responses_windows_and_trees(spark, tmp_path):
+def test_version_2_opens_whole(spark, tmp_path):
     folder = V1.with_name("v2")
     expected = json.loads((folder / "expected.json").read_text())
     store, rows = ag.Store(spark, shutil.copytree(folder / "store", tmp_path / "store")), pd.DataFrame(expected["rows"])
     assert list(by_id(store.open("guided").bags, "bag_id").label) == expected["labels"]
-    assert store.ledger().count() == 5
+    assert [row.deleted for row in store.ledger().collect()] == [False] * 5 + [True]
+    assert store.open("late").manifest["erased"] == 1 and store._tables.history().budget.total == 40
+    censored = ag.fit(
+        ag.Store(spark, shutil.copytree(folder / "imports", tmp_path / "imports")).open("censored"), "binomial", l2=1
+    )
+    np.testing.assert_allclose(censored.predict(rows), expected["predictions"]["censored"], atol=1e-3)
     windows = ag.fit([store.open("early"), store.open("late")], ag.Tweedie(1.3), l2=1)
     np.testing.assert_allclose(windows.predict(rows), expected["predictions"]["windows"], rtol=1e-2)
     assert History.load(str(folder / "windows")).number_of(ag.Model.load(folder / "curves")) == 1

@@ -149,3 +149,8 @@ def test_json_is_one_object_whatever_happens(run, capsys):
     with pytest.raises(SystemExit, match="2"):
         run("run", "--json")
     assert json.loads(capsys.readouterr().out)["error"]["kind"] == "bad_settings"
+
+
+def test_a_report_at_a_uri_is_refused_before_anything_is_published(run, tmp_path):
+    code, _, err = run("run", FIRST_DAILY_JOB, html__path="s3a://bucket/report.html")
+    assert code == 1 and "cannot go to the URI" in err and not list(tmp_path.iterdir())

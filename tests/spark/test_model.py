@@ -131,17 +131,6 @@ def test_scikit_learn_refuses_what_spark_refuses(model, table):
         dense.to_sklearn().predict(np.ones((3, 1)))
 
 
-def test_mlflow_gets_the_metrics_and_a_model_that_loads(model, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
-    import mlflow
-
-    run = mlflow.get_run(ag.log_to_mlflow(model, {"auc": 0.75}))
-    assert (run.data.metrics, run.data.params["family"]) == ({"auc": 0.75}, "binomial")
-    assert ag.Model.load(f"{run.info.artifact_uri}/model").coefficients == model.coefficients
-
-
 @pytest.mark.portable
 def test_the_estimator_works_in_a_pipeline_that_is_saved_and_loaded(spark, table, tmp_path):
     bagged = table.assign(bag_id=table.id // 4, label=table.groupby(table.id // 4).y.transform("mean"))

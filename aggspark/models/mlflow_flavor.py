@@ -1,0 +1,7 @@
+"""What `mlflow.pyfunc.load_model` calls for a logged model. Logged models name this module."""
+
+from aggspark.models.model import Model
+
+
+def _load_pyfunc(path: str) -> Model:
+    return Model.load(path)
