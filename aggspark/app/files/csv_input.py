@@ -102,7 +102,9 @@ def _survey(lines: DataFrame, columns: list[str], dialect: Dialect, spec: Input,
     }
     total = F.when(~F.col(_HEADER), F.col(_TOTAL_TEXT)).alias("total")
     named = (value.alias(name) for name, value in flags.items())
-    cells = lines.select(FILE, total, *named, F.posexplode(F.array(*columns)).alias("at", "cell"))
+    # In one select, Spark would work out a line's flags again for each of its cells.
+    cells = lines.select(FILE, total, *named, F.array(*columns).alias("cells"))
+    cells = cells.select(FILE, "total", *flags, F.posexplode("cells").alias("at", "cell"))
     forms = F.bit_or(F.when(~F.col("headed"), form_of(F.col("cell"), dialect))).alias("forms")
     by_file = cells.groupBy(FILE, "total", "at").agg(forms, *(F.count_if(name).alias(name) for name in flags))
     sums = F.bit_or("forms"), F.min("headed"), F.sum("malformed"), F.sum("undecoded"), F.max("lines")
