@@ -36,9 +36,9 @@ _MANY_UNBAGGED = 0.25
 
 
 def delete(store: StoreTables, name: str) -> list[str]:
-    release_key(name)
-    listed, history = store.state()
-    if not history.find("claim", name):
+    key, (listed, history) = release_key(name), store.state()
+    is_known = history.find("claim", name) or name in history.deleted
+    if not is_known and not store.work.holds(f"{store.draws_of(len(history.deletions))}/{key}"):
         raise NoData(f'There is no release "{name}" in {store.address}. {suggestion(name, listed)}')
     with _deletion(store, "delete", [name]) as deletion:
         names = deletion.remove([name])
@@ -52,9 +52,7 @@ def expire(store: StoreTables, before: datetime, only_if_due: bool = False) -> l
     claims = (claim for claim in history.claims if not history.find("result", claim.name))
     times = {claim.name or "": claim.recorded_at for claim in claims} | {n: e.created_at for n, e in listed.items()}
     due = [name for name, at in times.items() if at < before and (name in listed or name not in history.deleted)]
-    if not history.entries:  # A draw that was killed may be all there is.
-        store.work.clear(store.draws_of(0))
-    if not history.entries or (only_if_due and not due and not history.unswept):
+    if _is_unused(store, history) or (only_if_due and not due and not history.unswept):
         return []
     with _deletion(store, "delete", due) as deletion:
         return deletion.remove(due)
@@ -62,7 +60,7 @@ def expire(store: StoreTables, before: datetime, only_if_due: bool = False) -> l
 
 def erase(store: StoreTables, ids: DataFrame) -> dict[str, int]:
     """`ids` has the one text column `id`."""
-    if not store.history().entries:
+    if _is_unused(store, store.history()):
         raise NoData(f"{store.address} holds no release. Check its location.")
     with _deletion(store, "erase") as deletion:
         if deletion.lost:
@@ -77,6 +75,11 @@ def erase(store: StoreTables, ids: DataFrame) -> dict[str, int]:
             if owner in found or len({each.revision for each in day}) > 1:
                 _erase_from(deletion, [each.name for each in day], ids)
     return found
+
+
+def _is_unused(store: StoreTables, history: History) -> bool:
+    """A first publish that was killed has left a draw, and no ledger."""
+    return not history.entries and not store.work.holds(store.draws_of(0))
 
 
 def _members_among(store: StoreTables, listed: list[Listed], ids: DataFrame) -> dict[str, int]:
@@ -111,6 +114,7 @@ class _Deletion:
 
     def __init__(self, store: StoreTables, event: str, names: Sequence[str]) -> None:
         self.store = store
+        store.create()
         self.history = store.ledger.record(store.history(), event, Details(names=names))
         self.lost = _finish_settled(store, self.history)
         count = len(self.history.deletions)

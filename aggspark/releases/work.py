@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from aggspark.core.frames import quoted
@@ -19,6 +20,9 @@ class WorkArea(Protocol):
     def write(self, place: str, draw: DataFrame) -> None: ...
 
     def read(self, place: str) -> DataFrame: ...
+
+    def holds(self, place: str) -> bool:
+        """Whether there is a draw at a place or under it."""
 
     def clear(self, place: str) -> None:
         """Delete the draw at a place, or all those under it."""
@@ -37,6 +41,14 @@ class WorkFolder:
 
     def read(self, place: str) -> DataFrame:
         return self.spark.read.schema(DRAW_SCHEMA).parquet(literal_path(f"{self.location}/{place}"))
+
+    def holds(self, place: str) -> bool:
+        if (path := local_path(f"{self.location}/{place}")) and path.exists():
+            return True
+        with suppress(AnalysisException):
+            files = self.spark.read.format("binaryFile").option("recursiveFileLookup", True)
+            return not files.load(literal_path(f"{self.location}/{place}")).select("path").isEmpty()
+        return False
 
     def clear(self, place: str) -> None:
         folder = f"{self.location}/{place}"
@@ -65,12 +77,18 @@ class WorkSchema:
     def read(self, place: str) -> DataFrame:
         return self.spark.read.table(f"{self.schema}.{_table(place)}")
 
+    def holds(self, place: str) -> bool:
+        return bool(self._tables(place))
+
     def clear(self, place: str) -> None:
+        for name in self._tables(place):
+            self.spark.sql(f"DROP TABLE IF EXISTS {self.schema}.{quoted(name)}")
+
+    def _tables(self, place: str) -> list[str]:
         if not self.spark.catalog.databaseExists(self.schema):
-            return
-        for row in self.spark.sql(f"SHOW TABLES IN {self.schema}").collect():
-            if f"{row.tableName}_".startswith(f"{_table(place)}_"):
-                self.spark.sql(f"DROP TABLE IF EXISTS {self.schema}.{quoted(row.tableName)}")
+            return []
+        names = (row.tableName for row in self.spark.sql(f"SHOW TABLES IN {self.schema}").collect())
+        return [name for name in names if f"{name}_".startswith(f"{_table(place)}_")]
 
 
 def _table(place: str) -> str:

@@ -1,3 +1,3 @@
-from tests.spark.conftest import publish, rows, spark, store, table
+from tests.spark.conftest import compiled, publish, rows, spark, store, table
 
-__all__ = ["publish", "rows", "spark", "store", "table"]
+__all__ = ["compiled", "publish", "rows", "spark", "store", "table"]

@@ -113,11 +113,12 @@ def test_an_erasure_that_stops_at_each_step_in_turn_is_finished_by_a_rerun(rows,
     assert not holders(tmp_path, "row-0000") and store.open("a").members.count() == 3999
 
 
-@pytest.mark.parametrize("step", ["draw", "bags"])
-def test_what_a_killed_publish_left_is_deleted(spark, store, tmp_path, step):
+@pytest.mark.parametrize(("step", "by_name"), [("draw", True), ("draw", False), ("bags", False)])
+def test_what_a_killed_publish_left_is_deleted(spark, store, tmp_path, step, by_name):
     kill(spark, tmp_path, step)
     assert files_under(tmp_path / "store_work")
-    assert store.expire(datetime.now(UTC)) == ["day"] * (step == "bags")
+    names = store.delete("day") if by_name else store.expire(datetime.now(UTC))
+    assert names == ["day"] * (by_name or step == "bags")
     data = [path for path in files_under(tmp_path) if path.suffix == ".parquet" and "ledger" not in path.parts]
     assert not sum(pq.read_metadata(path).num_rows for path in data) and not files_under(tmp_path / "store_work")
 

@@ -112,3 +112,20 @@ def test_two_jobs_that_both_drew_publish_one_draw(spark, tmp_path, monkeypatch, 
         first, second = pool.map(lambda _: publish(spark, tmp_path, "a", guided).bags.toPandas(), range(2))
     assert first["size"].sum() == ROWS and ag.Store(spark, tmp_path / "store").ledger().count() == 1
     assert sorted(labels_in_files(tmp_path / "store").label) == sorted(first.label) == sorted(second.label)
+
+
+def test_spark_goes_on_from_a_long_local_log_and_back(spark, tmp_path, monkeypatch):
+    """Each side passes one of its own checkpoints, and must still skip what the other has committed."""
+    table, row = Table(spark, str(tmp_path / "log")), spark.range(1, numPartitions=1)
+
+    def append(*versions):
+        for version in versions:
+            table.append_once(row, "writer", version)
+
+    append(*range(1, 109))
+    with monkeypatch.context() as patch:
+        patch.setattr("aggspark.core.local_tables._is_usable", lambda folder: False)
+        append(50, 109, 110, 111)
+    append(110, *range(112, 203))
+    assert table.read().count() == len(table.collect()) == 202
+    assert len(list(tmp_path.glob("log/_delta_log/*.checkpoint.parquet"))) == 3

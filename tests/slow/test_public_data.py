@@ -26,6 +26,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("job", "file", "rows", "settings"), CASES, ids=[case[1] for case in CASES])
+@pytest.mark.usefixtures("compiled")
 def test_runs_and_learns(spark, tmp_path, monkeypatch, job, file, rows, settings):
     settings = [f"input.path={data_file(file).resolve()}", *settings]
     monkeypatch.chdir(tmp_path)

@@ -108,7 +108,12 @@ def test_a_filter_on_the_label_and_a_retention_period(spark, run, tmp_path):
     code, out, err = run("run", "job.toml", **leaky, report__path="r.html")
     page = Path("r.html").read_text()
     assert code == 0 and all("filtered on the label" in text for text in (out, err, page))
-    assert "label privacy" not in page and "shift their odds" not in page and "no bound" in page and "each row&#39;s id and features" in page
+    assert (
+        "label privacy" not in page
+        and "shift their odds" not in page
+        and "no bound" in page
+        and "each row&#39;s id and features" in page
+    )
 
     code, out, _ = run("publish", "job.toml", params__day="2026-12-23", release__retention_days=1e-6)
     assert code == 0 and out.split()[:3] == ["Deleted", "release", '"2026-12-24"']

@@ -34,6 +34,17 @@ def spark(tmp_path_factory):
         session.stop()
 
 
+@pytest.fixture
+def compiled(spark):
+    """For a test on so many values that Spark's generated code pays for itself."""
+    settings = {"spark.sql.codegen.wholeStage": "true", "spark.sql.codegen.factoryMode": "FALLBACK"}
+    for name, value in settings.items():
+        spark.conf.set(name, value)
+    yield
+    for name in settings:
+        spark.conf.set(name, QUICK[name])
+
+
 @pytest.fixture(scope="module")
 def store(spark, tmp_path_factory):
     """A ledger of hundreds of entries would slow every publish."""

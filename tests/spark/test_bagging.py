@@ -67,6 +67,7 @@ def test_the_seed_changes_random_bags_which_keep_one_kth_of_the_variance(rows):
 
 
 @pytest.mark.parametrize(("k", "least"), [(10, 0.45), (50, 0.29)])
+@pytest.mark.usefixtures("compiled")
 def test_default_kmeans_retains_the_promised_variance(spark, k, least):
     columns = [f"x{i}" for i in range(32)]
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(50_000, 32)), columns=columns).reset_index()

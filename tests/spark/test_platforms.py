@@ -33,6 +33,7 @@ def bring(spark, store, rows, name, cells, **settings):
     return ag.import_aggregates(report, rows, store=store, name=name, features=["a", "b"])
 
 
+@pytest.mark.usefixtures("compiled")
 def test_cells_under_a_threshold_are_censored(spark, store, clicks):
     """Some hidden cells are blank and the others absent."""
     cells = CELLS.assign(y=CELLS.y.where(CELLS.y >= 3))[(CELLS.y >= 3) | (CELLS.cell % 2 == 0)]

@@ -89,7 +89,9 @@ class Reading(NamedTuple):
 
 
 def form_of(value: Column, dialect: Dialect) -> Column:
-    form = F.when(value.isNull(), 0).when(~value.rlike(rf"(?i)^([-+.,\d]|nan|inf|true|false|{_MONTHS})"), int(Form.TEXT))
+    form = F.when(value.isNull(), 0).when(
+        ~value.rlike(rf"(?i)^([-+.,\d]|nan|inf|true|false|{_MONTHS})"), int(Form.TEXT)
+    )
     for each, pattern in _PATTERNS.items():
         form = form.when(value.rlike(f"(?i)^(?:{pattern})$"), int(each))
     for each, pattern in _OTHER_PATTERNS.items():
