@@ -58,7 +58,7 @@ def read_csv(spark: SparkSession, path: str, spec: Input, uses: Uses) -> DataFra
     separator = layout.dialect.options["sep"]
     if "sep" not in dialect.options and separator != "," and not (separator == "\t" and ".tsv" in path.lower()):
         notes.insert(0, f"its fields are separated by {separator!r}")
-    notes += [f"{layout.skipped:,} lines above the header are skipped"] * bool(layout.skipped)
+    notes += ["what stands above its header is skipped"] * bool(layout.skipped)
     notes += ["its rows of totals are left out"] * bool(survey.totals)
     if notes:
         warnings.warn(f'In "{spec.path}", {"; ".join(notes)}.', AggsparkWarning, stacklevel=1)
