@@ -12,6 +12,7 @@ from aggspark.analysis.forecast import Belief, bag_error, guided_error, operator
 from aggspark.analysis.request import Mechanism, Request
 from aggspark.bagging.kmeans import KMeansBags
 from aggspark.bagging.random import RandomBags
+from aggspark.core.display import counted
 from aggspark.core.errors import AggsparkError
 from aggspark.features.bins import usual_count
 from aggspark.features.matrix import Floats
@@ -48,7 +49,7 @@ class Candidate:
         if self.design:
             what = f"{self.strategy.replace('kmeans', 'k-means')} bags of {self.min_size:,}"
         cap = self.privacy.max_rows_per_unit
-        users = f", {cap} row{'s' * (cap > 1)} a user" if cap else ""
+        users = f", {counted(cap, 'row')} a user" if cap else ""
         return f"{what}{' or more' * (self.strategy == 'guided')}, {self.privacy.mechanism.title()} noise{users}"
 
 
@@ -119,11 +120,12 @@ class Ranking:
 
         share, size = GuidedBags.pilot_share, max(CLOSING * noise / belief.residual, request.min_size)
         # Where all features matter alike, a guide follows one direction of many, and the bags are random in the rest.
-        like = "kmeans" if request.learner == "trees" else "random"
+        focused = request.learner == "trees"
+        like = "kmeans" if focused else "random"
         typical = min((d for d in designs if d.strategy == like), key=lambda each: abs(np.log(each.min_size / size)))
         typical = replace(typical, strategy="guided", rows=max(1, round(rows * (1 - share))))
         pilot = self._operator_error(privacy, operator, growth * share, usual_count(numbers))
-        error = guided_error(belief, typical, noise, pilot, self._lift, focused=request.learner == "trees")
+        error = guided_error(belief, typical, noise, pilot, self._lift, focused)
         level = 1 / (share**2 / operator.noise_variance + (1 - share) ** 2 / (typical.bags * noise))
         yield Candidate("guided", privacy, self._finished(error, 1, rows, level), typical, request.min_size)
 

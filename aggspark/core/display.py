@@ -6,6 +6,11 @@ from html import escape
 _CELL = "text-align:left;padding:2px 12px 2px 0"
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 bag" or "2,000 bags"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def facts_text(title: str, facts: Iterable[tuple[str, object]]) -> str:
     facts = list(facts)
     width = max([12, *(len(name) for name, _ in facts)])

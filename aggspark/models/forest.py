@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aggspark.core.display import counted
 from aggspark.core.jit import jit
 from aggspark.core.stored import Stored
 from aggspark.features.encoding import Encoding
@@ -92,7 +93,7 @@ class Forest(Predictor):
     def describe(self, converged: bool) -> str:
         if not self.trees:
             return f"no trees: the model is {'the curves that they would start from' if self.start else 'the constant'}"
-        count = f"{self.rounds:,} tree{'s' * (self.rounds > 1)}"
+        count = counted(self.rounds, "tree")
         settings = f"learning_rate = {self.learning_rate:.3g} and l2 = {self.l2:.3g}"
         return (
             f"{count} of depth {self.depth}{' on top of a curve for each column' * bool(self.start)}, with {settings}"

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from aggspark.core.display import counted
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Matrix
 from aggspark.models.predictor import Coefficients, Predictor
@@ -53,7 +54,7 @@ class Linear(Predictor):
         return {"l2": self.l2}
 
     def describe(self, converged: bool) -> str:
-        steps = f"{self.iterations} iteration{'s' if self.iterations != 1 else ''}"
+        steps = counted(self.iterations, "iteration")
         return f"{'converged' if converged else 'did NOT converge'} in {steps}, with l2 = {self.l2:.3g}"
 
     def fingerprint(self) -> bytes:

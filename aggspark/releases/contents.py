@@ -25,6 +25,7 @@ MEMBERS_SCHEMA = "bag_id long, id string, numeric array<double>, slots array<int
 LABEL_COLUMNS = ("bag_id", "size", "label", "noise_variance")
 
 _MOST_NAMED = 3
+_MEMBERS = {"features": "published with their features", "ids": "published as ids only", "none": "not published"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +209,7 @@ class Contents:
             ("bags", bags),
             *[("pilot", f"{whole.rows - facts.rows:,} of the rows, as a total for each bin and category")]
             * bool(facts.pilot),
-            ("members", facts.members),
+            ("members", _MEMBERS[facts.members]),
             *[("erased", f"{facts.erased:,} members, and {facts.unbagged:,} others lost their bags")]
             * bool(facts.erased),
             ("privacy", facts.privacy_statement),

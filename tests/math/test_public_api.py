@@ -47,6 +47,8 @@ def describe():
             made_by_users = value in (ag.Store, ag.BagEstimator)
             yield from parameters(name, value) if made_by_users else [name]
             yield from members(name, value)
+    yield from parameters("Report.from_postbacks", ag.Report.from_postbacks)
+    yield from (f"Release.{key}" for key in vars(ag.Release(None)) if not key.startswith("_"))
     for section in (
         job.Job,
         sections.MainInput,

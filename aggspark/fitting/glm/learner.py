@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from aggspark.core.display import counted
 from aggspark.core.errors import AggsparkError
 from aggspark.features.encoding import Encoding
 from aggspark.features.matrix import Floats, Ints, Matrix
@@ -116,7 +117,7 @@ def _failure(data: TrainingData, problem: Problem, solution: Solution) -> str | 
         return f"The fit did not converge in {solution.passes} passes. A larger l2 makes the problem easier."
     if not data.totals and data.own_bags and data.encoding.values_per_row > data.bag_count:
         return (
-            f"{data.bag_count:,} bag{'s' * (data.bag_count > 1)} cannot tell apart the effects of "
+            f"{counted(data.bag_count, 'bag')} cannot tell apart the effects of "
             f"{data.encoding.values_per_row:,} features. Publish more rows or smaller bags, or choose fewer features."
         )
     if problem.wary and solution.evidence is not None and solution.evidence < SIGNAL:
@@ -215,7 +216,7 @@ def _notes(problem: Problem, solution: Solution, encoding: Encoding) -> list[str
     # Each binned or categorical term adds up to the intercept, which a penalty settles without comment.
     if (unknown := len(solution.undetermined)) > (encoding.values_per_row - encoding.dense_width if solution.l2 else 0):
         notes.append(
-            f"The bags leave {unknown:,} combination{'s' * (unknown > 1)} of coefficients "
+            f"The bags leave {counted(unknown, 'combination')} of coefficients "
             "undetermined: columns are constant or collinear, or outnumber the bags. This is the minimum-norm answer."
         )
     if solution.covariance is None:

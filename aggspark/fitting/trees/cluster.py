@@ -16,6 +16,7 @@ from xgboost.tracker import RabitTracker
 
 from aggspark.core.arrow import blobs, one_blob
 from aggspark.core.compat import to_arrow
+from aggspark.core.display import counted
 from aggspark.core.errors import AggsparkError
 from aggspark.fitting.data.shares import Dealer, deal, whole_share
 from aggspark.fitting.data.training import TrainingData
@@ -46,7 +47,7 @@ def run(order: Order, data: TrainingData, workers: int | None) -> tuple[Grown, l
             "This session refuses barrier stages, as serverless compute and dynamic allocation do, so one task held "
             "all the rows and grew the trees. For several workers, use a cluster of a fixed size."
         )
-    log.info("Boosting on %s worker%s", count, "s" * (count > 1))
+    log.info("Boosting on %s", counted(count, "worker"))
     parts, dealer = deal(data, order.compact, count)
     with remote_progress(_setting(spark, "spark.driver.host")) as progress:
         results = parts.mapInArrow(partial(_work, order, dealer, count, progress), "grown binary", barrier=count > 1)
