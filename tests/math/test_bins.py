@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 import aggspark as ag
 from aggspark.features.bins import MAX_BINS, Bins, edge_table, write_bins
 from aggspark.fitting.trees import validation
+from benchmarks import rare
 from benchmarks.in_memory import Rows, SameCuts
 from tests.math.test_trees import explained
 
@@ -81,3 +82,12 @@ def test_totals_add_to_bags_of_the_same_rows(learner, monkeypatch):
         alone = explained(ag.fit(bags, "binomial", learner=learner).predict(FRAME), CHANCE)
     both = explained(ag.fit([bags, totals(BINNED)], "binomial", learner=learner).predict(FRAME), CHANCE)
     assert alone < 0.9 < both
+
+
+def test_twenty_positives_do_not_make_the_curves_too_sure_of_themselves():
+    frame, chance = rare.clicks(0.002, 10_000)
+    rows = Rows.of(frame, bins=16)
+    draws = (np.random.default_rng(seed).random(len(frame)) < chance for seed in range(12))
+    releases = (rows.publish(labels, None, None, (0, 1), "mean_operator") for labels in draws)
+    saved = [rare.judged(release, "linear", frame, chance)[2] for release in releases]
+    assert np.median(saved) > 0 and min(saved) > -0.15

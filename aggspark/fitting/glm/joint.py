@@ -80,7 +80,7 @@ def fit_jointly(
             evidence = weigh(problem, model, dispersion)
             l2 = evidence.l2 if problem.l2 is None else l2
         if problem.l2 is None:
-            prior, l2 = prior.learn(model, l2, dispersion)
+            prior, l2 = prior.learn(model, l2, dispersion, linked=family.link_name != "identity")
             problem = replace(problem, prior=prior.penalty)
         if remaining:
             descent = newton(problem, evaluate, model, l2, dispersion, _ROUGH_PASSES)

@@ -16,6 +16,12 @@ _ROUGHNESS = 0.05
 _POOLING = 1.0
 """Each term's variance is drawn towards that of them all, as if by this many coefficients."""
 _UPDATES = 6
+_LINKED_VARIANCES = (0.05, 0.5)
+"""Under a link, the means of exponential priors on the variance of all the coefficients, and on that of each term.
+
+Weak totals pin down only a few coefficients, so a variance can come out ten times too large. The model is then so
+sure of itself that it loses to the constant, though its signal is real. Clear totals outweigh these priors.
+"""
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,12 @@ class Prior:
         blocks = [shape * strength for shape, strength in zip(self.shapes, self.strengths, strict=True)]
         return sparse.csr_array(sparse.block_diag([sparse.csr_array((1, 1)), *blocks]))
 
-    def learn(self, model: Quadratic, l2: float, dispersion: float) -> tuple["Prior", float]:
-        """The strengths and the l2 of greater marginal likelihood, by MacKay's updates ("Bayesian Interpolation")."""
+    def learn(self, model: Quadratic, l2: float, dispersion: float, linked: bool) -> tuple["Prior", float]:
+        """The strengths and the l2 of greater marginal likelihood, by MacKay's updates ("Bayesian Interpolation").
+
+        Without a link the coefficients are in the label's units, so no variance is more usual than another.
+        """
+        usual, usual_of_term = _LINKED_VARIANCES if linked else (np.inf, np.inf)
         prior, pull = self, model.hessian @ model.theta - model.gradient
         sizes = np.array([shape.shape[0] for shape in self.shapes])
         starts = 1 + sizes.cumsum() - sizes
@@ -50,11 +60,17 @@ class Prior:
             theta = inverse @ pull
             learned = np.maximum(sizes - np.add.reduceat((penalty * inverse).sum(axis=1), starts), 1e-9)
             squares = np.add.reduceat(theta * (penalty @ theta), starts) / (l2 * prior.strengths)
-            pooled = max(squares.sum() / learned.sum(), 1e-300)
-            strengths = pooled * (learned + _POOLING) / (squares + _POOLING * pooled)
+            pooled = _variance(squares.sum(), learned.sum(), usual)
+            strengths = pooled / _variance(squares + _POOLING * pooled, learned + _POOLING, usual_of_term)
             most = 100 * max(float(model.hessian.diagonal().max()), 1.0)
             prior, l2 = replace(prior, strengths=strengths), float(np.clip(dispersion / pooled, 1e-8 * most, most))
         return prior, l2
+
+
+def _variance(squares: Floats, count: Floats, usual: float) -> Floats:
+    """The likeliest variance of `count` normal values with this sum of squares, under an exponential prior."""
+    squares = np.maximum(squares, 1e-300)
+    return 2 * squares / (count + np.sqrt(count**2 + 8 * squares / usual))
 
 
 @lru_cache(maxsize=256)
