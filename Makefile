@@ -1,5 +1,7 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
+# Processes that share the files of `make test`. With 0, pytest runs them itself.
+WORKERS ?= 2
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 FOUND_JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
@@ -14,8 +16,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: java .venv/.spark
 	@$(BIN)/aggspark demo
 
-test: java .venv/.dev
-	$(BIN)/pytest -q
+# Threads that spin while they wait would take the other process's core.
+test: java .venv/.delta
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses $(WORKERS) --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -78,6 +81,11 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(QUICKLY) -c constraints.txt -e ".[spark,mlflow,dev,docs]"
 	@touch $@ .venv/.spark
+
+# The first session downloads Delta's JARs, which two must not do at once.
+.venv/.delta: .venv/.dev | java
+	$(BIN)/python -c "import aggspark; aggspark.local_session()"
+	@touch $@
 
 .venv/.lowest: pyproject.toml tests/lowest/floors.py | $(BIN)/python
 	$(PYTHON) -m venv .venv/lowest
