@@ -91,3 +91,13 @@ def test_twenty_positives_do_not_make_the_curves_too_sure_of_themselves():
     releases = (rows.publish(labels, None, None, (0, 1), "mean_operator") for labels in draws)
     saved = [rare.judged(release, "linear", frame, chance)[2] for release in releases]
     assert np.median(saved) > 0 and min(saved) > -0.15
+
+
+def test_trees_with_little_to_learn_from_usually_leave_the_curves_unspoiled():
+    frame, chance = rare.clicks(0.01, 10_000)
+    rows, learners, saved = Rows.of(frame, bins=16), ("linear", ag.Trees(depth=6, learning_rate=0.5)), []
+    for seed in range(6):
+        release = rows.publish(np.random.default_rng(seed).random(len(frame)) < chance, SameCuts(25), None, (0, 1))
+        saved.append([rare.judged(release, learner, frame, chance)[2] for learner in learners])
+    curves, trees = np.transpose(saved)
+    assert trees.min() > 0.03 and np.median(curves - trees) < 0.005

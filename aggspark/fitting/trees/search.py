@@ -24,8 +24,12 @@ EVIDENCE, EVIDENCE_OF_FOLDS = 3.0, 3.5
 
 Several folds need more, since each one's labels train the others. Pure noise passed in under 1% of 465 trials.
 """
-EVIDENCE_AFTER_START = 1.0
-"""A start has shown that there is a signal, and trees need only be likely to add to it."""
+EVIDENCE_AFTER_START = 4.0
+"""The same after a start, or the model is the curves alone.
+
+Trees find some agreement just by restoring what the start holds back of the curves, and they add noise inside the
+bags, where held-out totals cannot see it. Below this they were nearly always worse than the curves.
+"""
 
 _MANY_ROUNDS, _FEW_ROUNDS = 200, 40
 _MANY_BAGS = 50_000
