@@ -15,6 +15,7 @@ from benchmarks.tables import write_table
 
 LABELS = {"ClaimNb": ("poisson", 1.0), "ClaimAmount": ("tweedie", 1.5)}
 BOUNDS_EPSILON = 0.1
+DRAWS = 5
 
 
 def lift_kept(data: datasets.Dataset, labels: list[pd.Series], power: float, predictions: np.ndarray) -> float:
@@ -28,6 +29,14 @@ def lift_kept(data: datasets.Dataset, labels: list[pd.Series], power: float, pre
         mean_tweedie_deviance(truth, each, power=power) for each in (*(r * test.Exposure for r in rates), predictions)
     )
     return (constant - ours) / (constant - raw)
+
+
+def figures(
+    data: datasets.Dataset, labels: list[pd.Series], bounds: tuple[float, float], power: float, predictions: np.ndarray
+) -> list[float]:
+    """The lift kept on clipped labels and on whole ones, and the predicted total over the true one."""
+    kept = [lift_kept(data, each, power, predictions) for each in ([y.clip(*bounds) for y in labels], labels)]
+    return [*kept, predictions.sum() / labels[1].sum()]
 
 
 def main() -> None:
@@ -46,13 +55,9 @@ def main() -> None:
                 ("`GuidedBags(5)`", {"bagging": ag.GuidedBags(5)}, family),
                 ("mean operator", {"aggregate": "mean_operator"}, "poisson"),
             ):
-                predictions = ag.fit(ag.publish(rows, **lake.new_release(), **settings, **design), fitted_as).predict(
-                    test
-                )
-                kept = [
-                    lift_kept(data, each, power, predictions) for each in ([y.clip(*bounds) for y in labels], labels)
-                ]
-                shares = (f"{share:.0%}" for share in (*kept, predictions.sum() / labels[1].sum()))
+                releases = (ag.publish(rows, **lake.new_release(), **settings, **design) for _ in range(DRAWS))
+                draws = [figures(data, labels, bounds, power, ag.fit(r, fitted_as).predict(test)) for r in releases]
+                shares = (f"{share:.0%}" for share in np.median(draws, axis=0))
                 table.append([f"`{column}`", f"0 to {bounds[1]:,g}", f"{route}, {fitted_as}", *shares])
                 print(*table[-1], flush=True)
     header = ["Label", "Bounds", "Route", "Lift kept, clipped labels", "Unclipped", "Predicted over true total"]
