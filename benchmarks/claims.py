@@ -3,6 +3,9 @@
 python -m benchmarks.claims
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import TweedieRegressor
@@ -18,25 +21,16 @@ BOUNDS_EPSILON = 0.1
 DRAWS = 5
 
 
-def lift_kept(data: datasets.Dataset, labels: list[pd.Series], power: float, predictions: np.ndarray) -> float:
-    """The peer is scikit-learn's model, with a ridge worth 400 rows of the mean label's."""
+def lift_kept(data: datasets.Dataset, labels: list[pd.Series], power: float) -> Callable[[np.ndarray], float]:
+    """A measure of predictions. The peer is scikit-learn's model, with a ridge worth 400 rows of the mean label's."""
     (train, test), (y, truth) = data.split(), labels
     encoder = peers.one_hot(data.without("Exposure")).fit(train)
     peer = TweedieRegressor(power=power, alpha=400 / len(y) * y.mean() ** (2 - power), solver="newton-cholesky")
     peer.fit(encoder.transform(train), y / train.Exposure, sample_weight=train.Exposure ** (2 - power))
     rates = y.sum() / train.Exposure.sum(), peer.predict(encoder.transform(test))
-    constant, raw, ours = (
-        mean_tweedie_deviance(truth, each, power=power) for each in (*(r * test.Exposure for r in rates), predictions)
-    )
-    return (constant - ours) / (constant - raw)
-
-
-def figures(
-    data: datasets.Dataset, labels: list[pd.Series], bounds: tuple[float, float], power: float, predictions: np.ndarray
-) -> list[float]:
-    """The lift kept on clipped labels and on whole ones, and the predicted total over the true one."""
-    kept = [lift_kept(data, each, power, predictions) for each in ([y.clip(*bounds) for y in labels], labels)]
-    return [*kept, predictions.sum() / labels[1].sum()]
+    deviance = partial(mean_tweedie_deviance, truth, power=power)
+    constant, raw = (deviance(rate * test.Exposure) for rate in rates)
+    return lambda predictions: (constant - deviance(predictions)) / (constant - raw)
 
 
 def main() -> None:
@@ -48,6 +42,7 @@ def main() -> None:
             labels = [part[column] for part in labelled]
             rows = lake.table(train.assign(y=labels[0], id=range(len(train))))
             bounds = ag.choose_bounds(rows, **lake.new_release(), label="y", privacy=ag.Privacy(BOUNDS_EPSILON))
+            clipped, unclipped = (lift_kept(data, each, power) for each in ([y.clip(*bounds) for y in labels], labels))
             settings = {"id": "id", "label": ag.Label("y", bounds, exposure="Exposure")}
             settings |= {"features": ag.Features(unexposed.numeric, unexposed.categorical)}
             settings |= {"privacy": ag.Privacy(1 - BOUNDS_EPSILON)}
@@ -56,7 +51,8 @@ def main() -> None:
                 ("mean operator", {"aggregate": "mean_operator"}, "poisson"),
             ):
                 releases = (ag.publish(rows, **lake.new_release(), **settings, **design) for _ in range(DRAWS))
-                draws = [figures(data, labels, bounds, power, ag.fit(r, fitted_as).predict(test)) for r in releases]
+                predictions = (ag.fit(release, fitted_as).predict(test) for release in releases)
+                draws = [(clipped(each), unclipped(each), each.sum() / labels[1].sum()) for each in predictions]
                 shares = (f"{share:.0%}" for share in np.median(draws, axis=0))
                 table.append([f"`{column}`", f"0 to {bounds[1]:,g}", f"{route}, {fitted_as}", *shares])
                 print(*table[-1], flush=True)
