@@ -14,8 +14,9 @@ import pytest
 import aggspark as ag
 from aggspark.core.tables import Table
 from aggspark.privacy.ledger import Ledger
+from aggspark.releases import protocol
 from aggspark.releases.pilot import Tally
-from aggspark.releases.release import contents_of
+from aggspark.releases.release import contents_of, is_from_this_input
 from aggspark.releases.work import WorkFolder
 from tests.slow.publisher import DEATHS, ROWS, publish
 from tests.support import files_under, labels_in_files
@@ -106,14 +107,49 @@ def test_one_of_two_processes_gets_the_last_of_a_budget(spark, tmp_path):
     assert_one_whole_release(store, tmp_path)
 
 
+def meet_before(monkeypatch, owner, method):
+    both, original = threading.Barrier(2, timeout=120), getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments: (both.wait(), original(*arguments))[1])
+
+
+def assert_one_draw(spark, folder, releases):
+    first, second = (release.bags.toPandas() for release in releases)
+    assert first["size"].sum() == ROWS and ag.Store(spark, folder / "store").ledger().count() == 1
+    assert sorted(labels_in_files(folder / "store").label) == sorted(first.label) == sorted(second.label)
+
+
+# The slower job is warned only if the other has emptied the work area under it. The next two tests force each order.
+@pytest.mark.filterwarnings("ignore:.*already published")
 @pytest.mark.parametrize("guided", [False, True])
 def test_two_jobs_that_both_drew_publish_one_draw(spark, tmp_path, monkeypatch, guided):
-    both, settle = threading.Barrier(2, timeout=120), Ledger.settle
-    monkeypatch.setattr(Ledger, "settle", lambda *arguments: (both.wait(), settle(*arguments))[1])
-    with pytest.warns(match="already published"), ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda _: publish(spark, tmp_path, "a", guided).bags.toPandas(), range(2))
-    assert first["size"].sum() == ROWS and ag.Store(spark, tmp_path / "store").ledger().count() == 1
-    assert sorted(labels_in_files(tmp_path / "store").label) == sorted(first.label) == sorted(second.label)
+    meet_before(monkeypatch, Ledger, "settle")
+    with ThreadPoolExecutor(2) as pool:
+        assert_one_draw(spark, tmp_path, pool.map(lambda _: publish(spark, tmp_path, "a", guided), range(2)))
+
+
+def test_two_jobs_can_finish_one_draw_side_by_side(spark, tmp_path, monkeypatch):
+    meet_before(monkeypatch, Ledger, "settle")
+    meet_before(monkeypatch, protocol, "clear_draws")
+    with ThreadPoolExecutor(2) as pool:
+        releases = list(pool.map(lambda _: publish(spark, tmp_path, "a"), range(2)))
+    assert [release.reused for release in releases] == [False, False]
+    assert sorted(map(is_from_this_input, releases)) == [False, True]
+    assert_one_draw(spark, tmp_path, releases)
+
+
+def test_a_job_that_is_overtaken_after_its_draw_returns_the_other_job_s(spark, tmp_path, monkeypatch):
+    releases = []
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        releases.append(publish(spark, tmp_path, "a"))
+        return Ledger.settle(*arguments)
+
+    monkeypatch.setattr(Ledger, "settle", overtaken)
+    with pytest.warns(match="already published"):
+        releases.append(publish(spark, tmp_path, "a"))
+    assert [release.reused for release in releases] == [False, True]
+    assert_one_draw(spark, tmp_path, releases)
 
 
 def test_spark_goes_on_from_a_long_local_log_and_back(spark, tmp_path, monkeypatch):
