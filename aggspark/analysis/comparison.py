@@ -78,10 +78,10 @@ def compare(
     family = CompoundPoisson(first.power) if first.power else FAMILIES[first.family]
     if not (sums := sum_over(bags, partial(map, partial(contrast_sums, family)), many)):
         raise NoData("There are no rows to compare on. Check the path and the filter.")
-    value, low, high = contrast(sums, family)
-    if np.isnan(value):
+    found = contrast(sums, family)
+    if np.isnan(found.value):
         raise AggsparkError("Some rows have no prediction, as their exposure is null. Filter them out.")
-    return {"difference": value, "interval": (low, high), "better": True if high < 0 else False if low > 0 else None}
+    return {"difference": found.value, "interval": (found.low, found.high), "better": found.better}
 
 
 def _of_releases(

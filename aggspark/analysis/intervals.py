@@ -22,6 +22,11 @@ class Difference(NamedTuple):
     low: float
     high: float
 
+    @property
+    def better(self) -> bool | None:
+        """Whether the first has the lower loss. None if the interval holds 0."""
+        return True if self.high < 0 else False if self.low > 0 else None
+
 
 def metric_sums(bags: Arrow) -> Sums:
     size, label, noise, expected = (

@@ -199,8 +199,9 @@ def _progress(debug: bool, outcome: Outcome) -> Iterator[None]:
     log.setLevel(logging.INFO)
 
     def note(message: object, *_: object, **__: object) -> None:
-        log.warning("Note: %s", message)
-        outcome.values["warnings"].append(str(message))
+        if str(message) not in outcome.values["warnings"]:
+            log.warning("Note: %s", message)
+            outcome.values["warnings"].append(str(message))
 
     # PySpark logs each failed query with its JVM trace, and Py4J each lost connection.
     noisy = [] if debug else [*query_loggers(), *map(logging.getLogger, _PY4J_LOGGERS)]

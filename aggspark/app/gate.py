@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from pyspark.sql import DataFrame
+
 from aggspark.analysis.comparison import compare
 from aggspark.analysis.held_out import expected_share, obstacle
 from aggspark.app.job_inputs import JobInputs
@@ -12,6 +14,7 @@ from aggspark.app.sections import Gate, ModelSection
 from aggspark.app.serving import in_service, serve
 from aggspark.app.training import Days, fit_model, flat
 from aggspark.core.errors import AggsparkError, AggsparkWarning, LabelsMissing, ModelRejected, suggestion
+from aggspark.features.columns import Label
 from aggspark.fitting.data.blanks import blank_releases
 from aggspark.models.history import Comparison, History, Verdict, version_path
 from aggspark.models.model import Model, fitted_of
@@ -100,6 +103,20 @@ class Judge:
         rows, days = self.inputs.members_of(held_out), days_of(list(map(contents_of, held_out)))
         alike = old.label.meaning() == new.label.meaning() and old.label.window == new.label.window
         return alike and all(expected_share(old, day) and not obstacle(old, day.whole(), rows) for day in days)
+
+
+def against_constant(
+    model: Model, data: DataFrame | Release, label: Label | None, rows: DataFrame | None
+) -> Comparison:
+    """The same question for a model that is already saved, so it can only warn."""
+    found = Comparison(**compare(model, None, data, label, rows))
+    if found.better is False:
+        message = (
+            "The model is worse than a constant on the data that it was evaluated on. Check that those are like the "
+            "rows that it was fitted from. If so, do not use it: fit more rows, or publish with a larger epsilon."
+        )
+        warnings.warn(message, AggsparkWarning, stacklevel=1)
+    return found
 
 
 def carry_out(ruling: Ruling, rule: Gate, spec: ModelSection) -> Verdict:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aggspark.core.display import facts_text
-from aggspark.models.history import Verdict
+from aggspark.models.history import Comparison, Verdict
 from aggspark.models.model import Model, fitted_of
 from aggspark.releases.release import Release, contents_of, is_from_this_input
 from aggspark.releases.spending import Spending, units_text
@@ -55,7 +55,7 @@ class Outcome:
         facts += [("in service", f"version {verdict.version}, at {path}" if verdict.version else "nothing")]
         self.say(f'Gate on "{verdict.day}"', facts, gate=verdict.model_dump(mode="json"))
 
-    def metrics(self, metrics: Mapping[str, float], source: str) -> None:
+    def metrics(self, metrics: Mapping[str, float], constant: Comparison, source: str) -> None:
         def shown(name: str) -> str:
             if isinstance(value := metrics[name], int):
                 return f"{value:,}"
@@ -65,7 +65,8 @@ class Outcome:
             return f"{value:.5g} ({low:.3g} to {high:.3g})" if math.isfinite(high - low) else "not determined"
 
         lines = [(name, shown(name)) for name in metrics if not name.endswith(("_low", "_high"))]
-        self.say("Evaluation", [("on", source), *lines], metrics=dict(metrics))
+        lines = [("on", source), *lines, ("vs constant", str(constant))]
+        self.say("Evaluation", lines, metrics=dict(metrics), vs_constant=constant.model_dump(mode="json"))
 
     def ledger(self, spending: Spending, store: str) -> None:
         def terms(pair: Any) -> dict[str, float] | None:

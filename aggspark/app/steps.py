@@ -6,12 +6,12 @@ import warnings
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from aggspark.analysis.evaluation import evaluate
 from aggspark.analysis.plan import plan
 from aggspark.analysis.report import render_report
-from aggspark.app.gate import Judge, Ruling, carry_out, roll_back
+from aggspark.app.gate import Judge, Ruling, against_constant, carry_out, roll_back
 from aggspark.app.inputs import check_reachable, read_ids
 from aggspark.app.job import Job
 from aggspark.app.job_inputs import JobInputs, needed
@@ -129,20 +129,19 @@ class Steps:
     def evaluate(self) -> None:
         spec, model = self.job.evaluate or Evaluate(), self.model
         log.info("Evaluating")
+        data: DataFrame | Release
         if spec.release:
-            release = self.store.open(spec.release)
-            self.metrics, on = (
-                evaluate(model, release, rows=self.inputs.members_of([release])),
-                f'release "{spec.release}"',
-            )
+            data, label, on = self.store.open(spec.release), None, f'release "{spec.release}"'
+            rows = self.inputs.members_of([data])
         else:
             opened = self.inputs.other(spec, fitted_of(model).encoding)
+            data, rows, on = opened.df, None, opened.description
             label = spec.label or (None if self.job.later else self.job.label)  # The model's has all the windows.
             if self.job.mlflow and isinstance(self.job.privacy, Privacy):
                 message = "Metrics from labelled rows are not private. Keep the MLflow run with the label's owner."
                 warnings.warn(message, AggsparkWarning, stacklevel=1)
-            self.metrics, on = evaluate(model, opened.df, label), opened.description
-        self.outcome.metrics(self.metrics, on)
+        self.metrics = evaluate(model, data, label, rows)
+        self.outcome.metrics(self.metrics, against_constant(model, data, label, rows), on)
 
     def plan(self) -> None:
         job, privacy = self.job, self.job.privacy if isinstance(self.job.privacy, Privacy) else None

@@ -41,6 +41,19 @@ def test_models_that_are_as_good_are_seldom_told_apart(family, rows, size, epsil
     assert rates["wrong"] < 0.08 and rates["covered"] > 0.91
 
 
+def test_better_goes_to_the_true_model_in_either_place_and_to_neither_of_equals():
+    rng, ones = np.random.default_rng(0), np.ones(2000)
+    truth = rng.uniform(0.05, 0.9, 2000)
+    bags = {"size": ones, "count": ones, "label": draw_labels("binomial", truth, rng), "noise_variance": 0 * ones}
+
+    def better(first, second):
+        sums = contrast_sums(FAMILIES["binomial"], pa.table(bags | {"first": first, "second": second}))
+        return contrast(sums, FAMILIES["binomial"]).better
+
+    assert (better(truth, 0.5 * ones), better(0.5 * ones, truth)) == (True, False)
+    assert better(truth, truth) is None and better(truth + 0.02, truth - 0.02) is None
+
+
 def test_a_better_model_is_found_unless_noise_hides_it():
     clear, noisy = (error_rates("binomial", 0.2, 20_000, 10, epsilon, trials=60) for epsilon in (1, 0.02))
     assert clear["found"] > 0.9 and noisy["found"] < 0.2

@@ -1,10 +1,13 @@
 import json
+import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from sklearn.metrics import mean_poisson_deviance
 
 import aggspark as ag
 from aggspark.app.cli import main
@@ -132,6 +135,38 @@ def test_a_job_fits_trees_writes_onnx_and_keeps_them_from_a_constant(run, monkey
     code, _, err = run("run", CONF / "wine.toml", release__name="idle", **trees)
     assert code == 1 and "no signal" in err and "is kept" in err
     assert (contents("out/wine-model"), Path("out/m.onnx").read_bytes()) == before
+
+
+def test_an_evaluation_says_when_the_model_loses_to_the_constant(run):
+    rng = np.random.default_rng(0)
+    x, months = rng.normal(size=1000), rng.uniform(1, 2, 1000)
+    rows = pd.DataFrame({"x": x, "months": months, "claims": rng.poisson(months * np.exp(x / 2))})
+    rows.to_parquet("like.parquet")
+    rows.assign(x=-x).to_parquet("reversed.parquet")
+    Path("job.toml").write_text("""
+        privacy = "none"
+        input.path = "like.parquet"
+        label = { column = "claims", exposure = "months" }
+        features.numeric = ["x"]
+        bagging = { strategy = "kmeans", min_size = 5 }
+        release = { store = "store", name = "one" }
+        model = { family = "poisson", path = "model" }
+    """)
+    code, out, err = run("run", "job.toml", evaluate__path="like.parquet")
+    assert code == 0 and re.search("vs constant +better", out) and "constant" not in err
+
+    def evaluated(**settings):
+        return json.loads(run("evaluate", "job.toml", "--json", **settings)[1])
+
+    worse = evaluated(evaluate__path="reversed.parquet")
+    [warning] = worse["warnings"]
+    assert worse["ok"] and worse["vs_constant"]["better"] is False and "worse than a constant" in warning
+    constant = mean_poisson_deviance(rows.claims, months * rows.claims.sum() / months.sum())
+    assert worse["vs_constant"]["difference"] == pytest.approx(worse["metrics"]["deviance"] - constant)
+
+    seen = evaluated(evaluate__release="one")
+    [warning] = seen["warnings"]
+    assert seen["vs_constant"]["better"] is True and "flatter" in warning
 
 
 def test_json_is_one_object_whatever_happens(run, capsys):
