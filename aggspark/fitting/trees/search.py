@@ -30,6 +30,16 @@ EVIDENCE_AFTER_START = 4.0
 Trees find some agreement just by restoring what the start holds back of the curves, and they add noise inside the
 bags, where held-out totals cannot see it. Below this they were nearly always worse than the curves.
 """
+IN_DOUBT = 2.0, 7.0
+"""Evidence in this range, from trees with no start, is checked again with every fifth held out in turn.
+
+One fifth of a few hundred bags can agree by luck with a long run that has learned the other bags' noise.
+"""
+FEW_BAGS = 500
+"""Trees can learn the noise of so few counts, as differences inside the bags that no held-out total shows.
+
+So they stop early, unless they have a start, where stopping early only costs accuracy.
+"""
 
 _MANY_ROUNDS, _FEW_ROUNDS = 200, 40
 _MANY_BAGS = 50_000
@@ -54,6 +64,9 @@ def grow(order: Order, share: Share, threads: int, progress: Callable[[str], Non
     else:
         splits = [fission(bags, variance, rows.share.draw)]
     best = _best_trial(order, rows, splits, objective, shape, progress)
+    if 0 < order.fifths < FIFTHS and not (order.start or once) and IN_DOUBT[0] <= best.evidence < IN_DOUBT[1]:
+        splits = held_out(bags, variance, FIFTHS, FIFTHS)
+        best = _best_trial(order, rows, splits, objective, shape, progress)
 
     linear = order.start and order.start.whole
     # In the unit of XGBoost's gains, an effect is worth its variance times the curvature.
@@ -82,7 +95,7 @@ def grow(order: Order, share: Share, threads: int, progress: Callable[[str], Non
         "gains": tuple((started + gains).tolist()),
         "rounds": best.rounds,
     }
-    limited = not order.rounds and best.rounds > 0.95 * MAX_ROUNDS
+    limited = not order.rounds and best.best > 0.95 * MAX_ROUNDS
     return Grown(forest.model_copy(update=found), overfitted=best.gain < 0, limited=limited, on_all_bags=not once)
 
 
@@ -91,11 +104,14 @@ def _best_trial(
 ) -> Trial:
     """The first trial shows which way to look: a long one wants deeper trees, and a short one smaller steps."""
 
+    few_counts = order.bags < FEW_BAGS and not (order.family.has_dispersion or order.censored)
+    cautious = few_counts and order.can_hold_out and not order.start
+
     def report(shape: Shape, done: int) -> None:
         progress(f"Trying depth {shape.depth} at learning rate {shape.learning_rate:.2g}: round {done:,}")
 
     def trial(shape: Shape) -> Trial:
-        return run_trial(rows, splits, objective, shape, order.rounds, partial(report, shape))
+        return run_trial(rows, splits, objective, shape, order.rounds, cautious, partial(report, shape))
 
     def better(held: Trial, rival: Trial, errors: float) -> Trial:
         error = np.sqrt(rows.total((held.losses - rival.losses) ** 2)[0])

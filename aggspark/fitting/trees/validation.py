@@ -17,6 +17,8 @@ MAX_ROUNDS = 2000
 _PATIENCE = 30
 _WORTHWHILE = 1e-3
 """A trial goes on while it keeps adding this share to what it has gained."""
+_SLACK = 2.0
+"""A difference in χ² that chance could make."""
 _FISSION = 0.5
 """Training on labels split by this factor is like training on four fifths of the bags."""
 
@@ -53,10 +55,10 @@ def fission(bags: Bags, variance: Floats, draw: Floats) -> Split:
 class Trial:
     shape: Shape
     rounds: int
-    """The given rounds, or else the best."""
+    """The given rounds, or else the best. A cautious trial takes the first that is about as good."""
     best: int
     losses: Floats
-    """Each bag's weighted squared error after `rounds`."""
+    """Each bag's weighted squared error after the given rounds, or else the best."""
     gain: float
     """What they save over the start."""
     evidence: float
@@ -71,6 +73,7 @@ def run_trial(
     objective: Objective,
     shape: Shape,
     rounds: int | None,
+    cautious: bool,
     progress: Callable[[int], None],
 ) -> Trial:
     """The weights stay those of the start. If they followed the model, it could lower its loss by raising them."""
@@ -89,13 +92,22 @@ def run_trial(
         losses = np.sum([w * (s.label - mean) ** 2 for w, s, mean in zip(weights, splits, means, strict=True)], axis=0)
         return losses, rows.total(losses, fitted_weight * (splits[0].training.label - means[0]) ** 2)
 
-    best_losses, start = measure()
+    def deviance() -> float:
+        """On the scale of the squared errors, which barely notice a rate that is predicted many times too low."""
+        family, exact = objective.loss.family, np.zeros(len(bags))
+        each = zip(weights, starts, forests, strict=True)
+        losses = sum(w * family.variance(m0) * family.loss(bags.label, f.moments.mean, exact) for w, m0, f in each)
+        return float(2 * rows.total(losses)[0])
+
+    (best_losses, start), deviances = measure(), []
     history, best, best_means, last_worthwhile = [start], 0, starts, (0, 0.0)
     while len(history) <= (rounds or min(MAX_ROUNDS, _PATIENCE + 1.25 * last_worthwhile[0])):
         for forest in forests:
             forest.step()
         losses, totals = measure()
         history.append(totals)
+        if cautious:
+            deviances.append(deviance())
         if totals[0] < history[best][0] or (rounds and not best):
             best, best_losses, best_means = len(history) - 1, losses, [forest.moments.mean for forest in forests]
         if (gain := start[0] - totals[0]) > (1 + _WORTHWHILE) * last_worthwhile[1]:
@@ -111,9 +123,16 @@ def run_trial(
     # Held-out bags show their own variance. Copies made by fission have the variance that they were made with.
     scale = history[best][0] / max(count, 1e-300) if objective.learns_dispersion else 1.0
     evidence = agreement / np.sqrt(max(spread * scale, 1e-300))
+    gain, losses = float(start[0] - history[rounds or best][0]), losses if rounds else best_losses
     chosen = rounds or best
-    gain, losses = float(start[0] - history[chosen][0]), losses if rounds else best_losses
+    if cautious and not rounds:
+        chosen = min(best, _first_near_best([totals[0] for totals in history[1:]]), _first_near_best(deviances))
     return Trial(shape, chosen, best, losses, gain, evidence, _curve(history, chosen), forests[0])
+
+
+def _first_near_best(losses: list[float]) -> int:
+    """The round, for losses that begin with that of round 1."""
+    return 1 + int(np.argmax(np.array(losses) < min(losses) + _SLACK))
 
 
 def _deviance(loss: BagLoss, bags: Bags) -> Callable[[Floats], Floats]:
