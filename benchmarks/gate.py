@@ -42,7 +42,7 @@ def draw_labels(family: str, mean: Floats, rng: np.random.Generator) -> Floats:
 def error_rates(name: str, rate: float, rows: int, size: int, epsilon: float, trials: int = TRIALS) -> dict[str, float]:
     """The truth has two features. Two models that each miss half of one are as good, and the true model is better."""
     family, rng, sizes = FAMILIES[name], np.random.default_rng(0), np.full(rows // size, size)
-    scale, equal, unequal = SPANS[name] / epsilon / size, [], []
+    scale, equal, unequal, covered = SPANS[name] / epsilon / size, [], [], []
     for _ in range(trials):
         # Bags hold nine tenths of the features' variance. Each has a mirror image, so that neither model is lucky.
         centres = rng.normal(0, 0.9**0.5, (2, len(sizes) // 2))
@@ -57,15 +57,15 @@ def error_rates(name: str, rate: float, rows: int, size: int, epsilon: float, tr
                 contrast_sums(family, pa.table(bags | {"label": label, "first": first, "second": second})), family
             )
 
-        equal.append(compared(label, one, other))
-        unequal.append([*compared(label, truth, one), compared(truth, truth, one).value])
-    (_, low, high), (_, least, most, real) = np.array(equal).T, np.array(unequal).T
-    covered = (least <= real) & (real <= most)
+        found = compared(label, truth, one)
+        equal.append(compared(label, one, other).better)
+        unequal.append(found.better)
+        covered.append(found.low <= compared(truth, truth, one).value <= found.high)
     return {
-        "wrong": np.mean((low > 0) | (high < 0)),
-        "found": np.mean(most < 0),
-        "reversed": np.mean(least > 0),
-        "covered": covered.mean(),
+        "wrong": np.mean([better is not None for better in equal]),
+        "found": unequal.count(True) / trials,
+        "reversed": unequal.count(False) / trials,
+        "covered": np.mean(covered),
     }
 
 

@@ -105,7 +105,7 @@ def _best_trial(
     """The first trial shows which way to look: a long one wants deeper trees, and a short one smaller steps."""
 
     few_counts = order.bags < FEW_BAGS and not (order.family.has_dispersion or order.censored)
-    cautious = few_counts and order.can_hold_out and not order.start
+    cautious = few_counts and order.can_hold_out and not (order.start or order.rounds)
 
     def report(shape: Shape, done: int) -> None:
         progress(f"Trying depth {shape.depth} at learning rate {shape.learning_rate:.2g}: round {done:,}")
